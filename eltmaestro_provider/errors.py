@@ -1,0 +1,83 @@
+"""Errors that a person can act on: where, why and what to do next."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+    def down(self, lines: int) -> Location:
+        return self if self.line is None else Location(self.file, self.line + lines)
+
+
+class EltError(Exception):
+    """Shown as `file:line: cause; remedy`, never with a traceback."""
+
+    def __init__(self, cause: str, remedy: str = "", where: Location | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.where = where
+
+    def __str__(self) -> str:
+        text = f"{self.cause}; {self.remedy}" if self.remedy else self.cause
+        return f"{self.where}: {text}" if self.where else text
+
+
+class Faults(EltError):
+    """Several errors, reported at once in the order of their lines."""
+
+    def __init__(self, errors: Iterable[EltError]) -> None:
+        distinct = {str(error): error for error in errors}.values()
+        self.errors = sorted(distinct, key=lambda e: (e.where.file, e.where.line or 0) if e.where else ("", 0))
+        super().__init__("\n".join(map(str, self.errors)))
+
+
+@contextmanager
+def located(where: Location | None) -> Iterator[None]:
+    """Give a place to errors raised by code that knows none."""
+    try:
+        yield
+    except EltError as error:
+        if error.where is None and not isinstance(error, Faults):
+            error.where = where
+        raise
+
+
+@contextmanager
+def collected(errors: list[EltError], where: Location | None = None) -> Iterator[None]:
+    """Add an error to the list and go on, so that one pass reports every fault."""
+    try:
+        with located(where):
+            yield
+    except Faults as faults:
+        errors.extend(faults.errors)
+    except EltError as error:
+        errors.append(error)
+
+
+def nearest(name: str, known: Iterable[str], similarity: float = 0.6) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1, cutoff=similarity)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(name: str, known: Iterable[str], template: str = "{}") -> str:
+    """A remedy for a misspelt name: the nearest known one, or else the choices."""
+    choices = list(known)
+    if match := nearest(name, choices):
+        return f"did you mean {template.format(match)}?"
+    if not choices:
+        return "remove it"
+    shown = ", ".join(template.format(choice) for choice in choices[:40])
+    return f"use one of {shown}{', ...' if len(choices) > 40 else ''}"
