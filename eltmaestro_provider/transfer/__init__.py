@@ -1,0 +1,1 @@
+"""Rows on their way in from outside the platform, as Arrow batches."""

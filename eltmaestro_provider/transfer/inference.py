@@ -1,0 +1,172 @@
+"""Choose the type of a column of text from all its values, without changing one."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.transfer import dates, numbers
+from eltmaestro_provider.transfer.numbers import COMMA, POINT, Notation
+from eltmaestro_provider.transfer.options import FileOptions
+from eltmaestro_provider.transfer.shapes import shapes_of, trimmed
+
+log = logging.getLogger(__name__)
+
+_LONGEST_TYPED_VALUE = 100
+_FIRST_LOOK = 32
+_ORDERS = 'dateFormat="dd/MM/yyyy" or dateFormat="MM/dd/yyyy"'
+
+
+@dataclass(frozen=True)
+class Conversion:
+    type: pa.DataType
+    respell: Callable[[pa.Array], pa.Array] = lambda values: values
+
+    def apply(self, values: pa.Array) -> pa.Array:
+        if self.type == pa.string():
+            return values
+        if self.type == pa.null():
+            return pa.nulls(len(values))
+        return self.respell(trimmed(values)).cast(self.type)
+
+
+TEXT = Conversion(pa.string())
+
+
+class Ambiguous(Exception):
+    """Values that match `pattern` have two meanings."""
+
+    def __init__(self, pattern: str, doubt: str, attribute: str) -> None:
+        super().__init__(doubt)
+        self.pattern, self.doubt, self.attribute = pattern, doubt, attribute
+
+
+class ColumnProfile:
+    """What the values seen so far still allow a column to be."""
+
+    def __init__(self, name: str, options: FileOptions) -> None:
+        if options.decimal_separator not in (None, ".", ","):
+            raise EltError(f'decimalSeparator="{options.decimal_separator}" is not known', 'use "." or ","')
+        self._name = name
+        self._options = options
+        self._has_value = False
+        self._shapes: set[str] = set()
+        self._boolean = True
+        self._notations = [n for n in (POINT, COMMA) if options.decimal_separator in (None, n.point)]
+        self._has_padded_fraction = False
+        self._two_way_date: str | None = None
+        self._date_types: dict[dates.Spellings, pa.DataType] = dict.fromkeys(
+            [dates.stated_spellings(options.date_format)]
+            if options.date_format
+            else [dates.DAY_FIRST, dates.MONTH_FIRST, dates.SHORT_DAY_FIRST, dates.SHORT_MONTH_FIRST],
+            pa.null(),
+        )
+
+    @property
+    def is_text(self) -> bool:
+        return not (self._boolean or self._notations or self._date_types)
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        if self._notations != [COMMA] or not any("," in shape for shape in self._shapes):
+            return False
+        return self._has_padded_fraction or COMMA.is_evident(self._shapes)
+
+    def add(self, values: pa.Array) -> None:
+        self._has_value |= values.null_count < len(values)
+        if not self._shapes and len(values) > _FIRST_LOOK:
+            # A few values rule out most readings before they are tried on a whole batch.
+            self._narrow(values[:_FIRST_LOOK])
+        self._narrow(values)
+
+    def conversion(self, continental: bool, reread: Callable[[], Iterator[pa.Array]]) -> Conversion:
+        """`continental` says that decimal commas are to be expected in these files."""
+        if not self._has_value:
+            return Conversion(pa.null())
+        if self.is_text or not self._shapes:
+            return TEXT
+        if self._boolean:
+            return Conversion(pa.bool_())
+        if self._date_types:
+            return self._as_date()
+        notation = self._notation(continental)
+        return self._as_number(notation, reread) if notation else TEXT
+
+    def _narrow(self, values: pa.Array) -> None:
+        if self.is_text or not len(values := trimmed(values).drop_null()):
+            return
+        if pc.max(pc.binary_length(values)).as_py() > _LONGEST_TYPED_VALUE:
+            self._boolean, self._notations, self._date_types = False, [], {}
+            return
+        shapes = shapes_of(values)
+        unseen = shapes - self._shapes
+        self._boolean &= all(shape.lower() in ("true", "false") for shape in unseen)
+        self._notations = [notation for notation in self._notations if all(map(notation.fits, unseen))]
+        if self._notations == [COMMA] and not self._has_padded_fraction:
+            self._has_padded_fraction = bool(pc.match_substring_regex(values, r",0\d|,\d+[eE]").true_count)
+        if self._date_types:
+            self._narrow_dates(values, shapes)
+        self._shapes = set() if self.is_text else self._shapes | unseen
+
+    def _narrow_dates(self, values: pa.Array, shapes: set[str]) -> None:
+        if not self._options.date_format and dates.is_iso(shapes):
+            iso = {key: values for key in (dates.DAY_FIRST, dates.MONTH_FIRST) if key in self._date_types}
+            found = dict.fromkeys(iso, dates.arrow_type(values))
+        else:
+            iso = {key: dates.to_iso(values, key) for key in self._date_types}
+            found = {key: dates.arrow_type(iso[key]) for key in iso}
+        merged = {key: dates.common_type(self._date_types[key], found[key]) for key in found}
+        self._date_types = {key: arrow_type for key, arrow_type in merged.items() if arrow_type is not None}
+        if not self._two_way_date and {dates.DAY_FIRST, dates.MONTH_FIRST} <= self._date_types.keys():
+            differing = values.filter(pc.not_equal(iso[dates.DAY_FIRST], iso[dates.MONTH_FIRST]))
+            self._two_way_date = differing[0].as_py() if len(differing) else None
+
+    def _as_date(self) -> Conversion:
+        spellings, arrow_type = next(iter(self._date_types.items()))
+        if spellings in (dates.SHORT_DAY_FIRST, dates.SHORT_MONTH_FIRST):
+            example = "dd/MM/yy" if spellings == dates.SHORT_DAY_FIRST else "MM/dd/yy"
+            example = example if any("/" in shape for shape in self._shapes) else "dd-MMM-yy"
+            raise Ambiguous(".*[-/ ].*", "is a date with a two-digit year", f'dateFormat=, such as "{example}"')
+        if self._two_way_date and len(self._date_types) > 1:
+            mark = re.sub(r"\d", "", self._two_way_date)[0]
+            doubt = "may have the day or the month first"
+            raise Ambiguous(re.escape(self._two_way_date), doubt, _ORDERS.replace("/", mark))
+        if not self._options.date_format and dates.is_iso(self._shapes):
+            return Conversion(arrow_type)
+        return Conversion(arrow_type, lambda values: dates.to_iso(values, spellings))
+
+    def _notation(self, continental: bool) -> Notation | None:
+        if self._options.decimal_separator:
+            return self._notations[0]
+        marks = {mark for mark in ".," if any(mark in shape for shape in self._shapes)}
+        if len(self._notations) > 1 and marks and (continental or "," in marks):
+            attribute = 'decimalSeparator="." or decimalSeparator=","'
+            raise Ambiguous(r"-?\d+[.,]\d+", "may have a decimal or a thousands separator", attribute)
+        notation = self._notations[0]
+        if notation.is_grouped(self._shapes):
+            is_number = notation.is_evident(self._shapes) and (notation == POINT or continental or "," in marks)
+        else:
+            # 1,2 is as often a list, unless the files use decimal commas or a fraction is spelt like that of 3,05.
+            is_number = notation == POINT or continental or self._has_padded_fraction
+        if not is_number:
+            log.info('column %s is read as text; decimalSeparator="%s" makes it numbers', self._name, notation.point)
+        return notation if is_number else None
+
+    def _as_number(self, notation: Notation, reread: Callable[[], Iterator[pa.Array]]) -> Conversion:
+        def plain(values: pa.Array) -> pa.Array:
+            return notation.plain(values, self._shapes)
+
+        arrow_type = notation.arrow_type(self._shapes)
+        if arrow_type is None:
+            return TEXT
+        if numbers.surely_holds(arrow_type, self._shapes) or all(
+            numbers.holds(arrow_type, plain(trimmed(values))) for values in reread()
+        ):
+            return Conversion(arrow_type, plain)
+        return Conversion(pa.decimal128(19, 0), plain) if arrow_type == pa.int64() else TEXT
