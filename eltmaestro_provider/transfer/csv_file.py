@@ -33,6 +33,7 @@ class CsvFile:
         self._encoding = options.encoding
         self._nulls = ["", options.null_text or ""]
         self._empty_rows_logged = False
+        self._regular_ends: list[int] = []  # by block, so that quotes are checked in the first reading only
         names = list(self.layout.names)
         if not names[0] and len(names) > 1 and all(names[1:]):
             names[0] = "column_1"  # pandas and R write their row labels under an empty name
@@ -54,20 +55,22 @@ class CsvFile:
 
     def find(self, key: str, pattern: str) -> tuple[int, str] | None:
         """The line and text of a column's first value that matches."""
-        position = self._positions.get(key)
-        for text, line, _ in self._pieces() if position is not None else ():
+        position = self._positions[key]
+        for text, line, _ in self._pieces():
             for row in records(text, self.layout.delimiter, line):
-                if position is not None and not row.blank and re.fullmatch(pattern, row.cells[position]):
+                if not row.blank and re.fullmatch(pattern, row.cells[position]):
                     return row.line, row.cells[position]
         return None
 
     def _pieces(self) -> Iterator[tuple[str, int, bool]]:
         """Runs of whole rows, each with its first line and whether its quotes are regular."""
         delimiter, line, pending = self.layout.delimiter, self.layout.body_line, ""
-        for more in self._body():
+        for block, more in enumerate(self._body()):
             pending += more
             whole = pending[: _end_of_filled_lines(pending)]
-            regular = regular_end(whole, delimiter)
+            if block == len(self._regular_ends):
+                self._regular_ends.append(regular_end(whole, delimiter))
+            regular = self._regular_ends[block]
             end = max((row.end for row in _until_unfinished(whole[regular:], delimiter)), default=0) + regular
             for text, is_regular in ((whole[:regular], True), (whole[regular:end], False)):
                 if text:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.transfer.csv_syntax import LINE_END, MAX_ROW_CHARS, Record, count_lines, records
@@ -85,11 +85,11 @@ def find_layout(source: Source, options: FileOptions) -> Layout:
         raise source.fault(f"the file is not {options.encoding} text", 'set encoding=, such as "utf-16-le", or format=')
     for title in split.titles:
         log.warning("%s:%d: skipped %s as a title above the header", source.name, title.line, shown(title.cells[0]))
-    spaced = [field != field.strip(" \t") for field in header.fields if field.strip()]
+    gaps = [left[-1] + right[0] for left, right in pairwise(filter(str.strip, header.fields))]
     return Layout(
         delimiter=split.delimiter,
         names=header.cells,
-        padded=len(spaced) > 1 and sum(spaced) >= len(spaced) - 1,
+        padded=bool(gaps) and all(" " in gap or "\t" in gap for gap in gaps),
         header_line=header.line,
         body_line=line + count_lines(head[offset : offset + header.end]),
         body_offset=offset + header.end,

@@ -50,8 +50,8 @@ def regular_end(text: str, delimiter: str) -> int:
         return len(text)
     edge = rf"{re.escape(delimiter)}\r\n"
     quoted = rf'(?<![^{edge}])"{_INSIDE_QUOTES}"(?=[{edge}])'
-    within_field = rf'(?:(?<=[^ \t{edge}])|(?<=[^ \t{edge}] ))"[^{edge}]*+'
-    rows = re.match(rf'(?:[^"]*\n|(?:[^"\r\n]*+(?:{quoted}|{within_field}))*+[^"\r\n]*+(?:\r\n?|\n))*+', text)
+    within_field = rf'(?<=[^{edge}])(?:(?<![ \t])|(?<=[^ \t{edge}] ))"[^{edge}]*+'
+    rows = re.match(rf'(?:[^"]*[\r\n]|(?:[^"\r\n]*+(?:{quoted}|{within_field}))*+[^"\r\n]*+(?:\r\n?|\n))*+', text)
     return rows.end() if rows else 0
 
 

@@ -95,7 +95,9 @@ def to_iso(values: pa.Array, spellings: Sequence[str]) -> pa.Array:
     distinct = encoded.dictionary
     iso = pa.nulls(len(distinct), pa.string())
     for spelling in spellings:
-        parts = pc.extract_regex(distinct, f"(?i)^{spelling}$") if iso.null_count else iso
+        if not iso.null_count:
+            break
+        parts = pc.extract_regex(distinct, f"(?i)^{spelling}$")
         if parts.null_count < len(parts):
             iso = pc.coalesce(iso, _assemble(parts))
     return iso.take(encoded.indices)

@@ -147,7 +147,7 @@ class ColumnProfile:
         marks = {mark for mark in ".," if any(mark in shape for shape in self._shapes)}
         if len(self._notations) > 1 and marks and (continental or "," in marks):
             attribute = 'decimalSeparator="." or decimalSeparator=","'
-            raise Ambiguous(r"-?\d+[.,]\d+", "may have a decimal or a thousands separator", attribute)
+            raise Ambiguous(".*[.,].*", "may have a decimal or a thousands separator", attribute)
         notation = self._notations[0]
         if notation.is_grouped(self._shapes):
             is_number = notation.is_evident(self._shapes) and (notation == POINT or continental or "," in marks)

@@ -12,6 +12,9 @@ import pyarrow.compute as pc
 _MAX_PRECISION = 38
 _EXACT_FLOAT_DIGITS = 15
 _SPACERS = " '\u2019\u00a0\u202f"
+_MINUS = "\u2212"
+# Ledgers write (12.50) or 12.50-. Without a separator, (1) and 12- are more often labels.
+_LEDGER_NEGATIVE = r"^\((\d.*[.,]\d+)\)$|^(\d.*[.,]\d+)-$"
 _NOT_FINITE = r"[-+]?(?:inf|infinity|nan)"
 
 
@@ -27,7 +30,7 @@ class Notation:
         whole = rf"0|9+|9{{1,3}}(?:{group}999)+|9{{1,3}}(?:[{_SPACERS}]999)+|99?(?:{group}99)+{group}999(?={point})"
         number = rf"-?(?:(?:{whole})(?:{point}9+)?|\.9+)" if self.point == "." else rf"-?(?:{whole})(?:{point}9+)?"
         scientific = rf"-?(?:0|9+)(?:{point}9+)?e[-+]?9{{1,3}}"
-        return re.fullmatch(f"{number}|{scientific}|{_NOT_FINITE}", shape, re.IGNORECASE) is not None
+        return re.fullmatch(f"{number}|{scientific}|{_NOT_FINITE}", _signed(shape), re.IGNORECASE) is not None
 
     def is_grouped(self, shapes: Collection[str]) -> bool:
         return bool(self.separators(shapes))
@@ -36,12 +39,16 @@ class Notation:
         """Whether grouped digits are surely an amount, unlike `192.168.100.200` or `555 123 456`."""
         group = re.escape(self.group)
         evident = rf".*[{group}{_SPACERS}].*{re.escape(self.point)}.*|-?99?(?:{group}999){{1,2}}|-?9+(?:'999)+"
-        return any(re.fullmatch(evident, shape) for shape in shapes)
+        if len(shapes) > 1:  # phone and account numbers are all of one length
+            evident += rf"|-?99?(?:[{_SPACERS}]999){{1,2}}"
+        return any(re.fullmatch(evident, _signed(shape)) for shape in shapes)
 
     def separators(self, shapes: Collection[str]) -> str:
         return "".join(mark for mark in self.group + _SPACERS if any(mark in shape for shape in shapes))
 
     def plain(self, values: pa.Array, shapes: Collection[str]) -> pa.Array:
+        if any(shape != _signed(shape) for shape in shapes):
+            values = pc.replace_substring_regex(pc.replace_substring(values, _MINUS, "-"), _LEDGER_NEGATIVE, r"-\1\2")
         for mark in self.separators(shapes):
             values = pc.replace_substring(values, mark, "")
         return values if self.point == "." else pc.replace_substring(values, self.point, ".")
@@ -52,7 +59,7 @@ class Notation:
             return None
         if any(re.search("[a-zA-Z]", shape) for shape in shapes):
             return pa.float64()
-        parts = [shape.partition(self.point) for shape in shapes]
+        parts = [_signed(shape).partition(self.point) for shape in shapes]
         digits = max(whole.count("9") for whole, _, _ in parts)
         scale = max(len(fraction) for _, _, fraction in parts)
         if not scale and digits <= 19:
@@ -81,6 +88,10 @@ def holds(arrow_type: pa.DataType, plain: pa.Array) -> bool:
     except pa.ArrowInvalid:
         return False
     return arrow_type != pa.float64() or bool(_digits(plain).equals(_digits(numbers.cast(pa.string()))))
+
+
+def _signed(shape: str) -> str:
+    return re.sub(_LEDGER_NEGATIVE, r"-\1\2", shape.replace(_MINUS, "-"))
 
 
 def _digits(numbers: pa.Array) -> pa.Array:

@@ -13,7 +13,7 @@ def shapes_of(values: pa.Array) -> set[str]:
     _, offsets, data = values.buffers()
     nines = pa.py_buffer(data.to_pybytes().translate(_DIGITS_TO_NINES))
     masked = pa.Array.from_buffers(pa.string(), len(values), [None, offsets, nines], offset=values.offset)
-    zero_led = pc.starts_with(pc.ascii_ltrim(values, "-"), "0")
+    zero_led = pc.starts_with(pc.utf8_ltrim(values, "-(\u2212"), "0")
     if not zero_led.true_count:
         return set(pc.unique(masked).to_pylist())
     with_zero = {shape.replace("9", "0", 1) for shape in pc.unique(masked.filter(zero_led)).to_pylist()}
