@@ -1,0 +1,166 @@
+import pyarrow as pa
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.transfer import csv_file, source
+from eltmaestro_provider.transfer.files import read_files
+from eltmaestro_provider.transfer.options import FileOptions
+
+CLEAN = 'id,name\n1,Ann\n2,"Lee, Bo"\n'
+ROWS = {"id": [1, 2], "name": ["Ann", "Lee, Bo"]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "id;name\n1;Ann\n2;Lee, Bo\n",
+        "id\tname\n1\tAnn\n2\tLee, Bo\n",
+        "id|name\n1|Ann\n2|Lee, Bo\n",
+        "sep=:\nid:name\n1:Ann\n2:Lee, Bo\n",
+        '"id","name"\n"1","Ann"\n"2","Lee, Bo"\n',
+        'id, name\n1, Ann \n2, "Lee, Bo" \n',
+        'id,name,\n1,Ann,\n2,"Lee, Bo",\n',
+        'id,name,\n1,Ann\n2,"Lee, Bo"\n',
+        '\nid,name\n\n1,Ann\n,\n , \n,,,\n  \n2,"Lee, Bo"\n,\n\n',
+        "Customers\n" + CLEAN,
+        "Customers,\n,\n" + CLEAN,
+        "Customers, by id\n\nid;name\n1;Ann\n2;Lee, Bo\n",
+    ],
+)
+def test_layouts_give_the_same_rows(read, content):
+    assert read(content).to_pydict() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("a,b\nc,d\n" + CLEAN, {"skip_rows": 2}),
+        ('id§name\n1§Ann\n2§"Lee, Bo"\n', {"delimiter": "§"}),
+        ('id name\n1 Ann\n2 "Lee, Bo"\n', {"delimiter": " "}),
+        ("id\tname\n1\tAnn\n2\tLee, Bo\n", {"delimiter": "TAB"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    ],
+)
+def test_attributes_settle_the_layout(read, content, options):
+    assert read(content, **options).to_pydict() == ROWS
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".csv.gz", "gzip"), (".CSV.BZ2", "bz2"), (".txt.zst", "zstd")])
+def test_compression(read, refusal, suffix, codec):
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, codec) as stream:
+        stream.write(CLEAN.encode())
+    packed = sink.getvalue().to_pybytes()
+    assert read(packed, suffix=suffix).to_pydict() == ROWS
+    assert "cannot read the file" in refusal(packed[:-5], suffix=suffix)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ('a,b\n1,"x\ny"\n\n2,3,4\n', {}, "a.csv:5: the row has 3 fields, the header has 2"),
+        ("a,b\n1,2,3\n4,5,6\n", {}, "a.csv:2: the row has 3 fields, the header has 2"),
+        ("a,b\r\n1,2\r\n3", {}, "a.csv:3: the row has 1 field, the header has 2"),
+        ('a,b\n1,"x\n2,y\n', {}, "a.csv:2: a quote opens a field"),
+        ('a,b\n1,"x\n2,y\n3,"z"\n', {}, "a.csv:2: a quote opens a field"),
+        ('a b\n1 "x\n2 y\n', {"delimiter": " "}, "a.csv:2: a quote opens a field"),
+        ('a,"b\n1,2\n', {}, "a.csv:1: a quote opens a field"),
+        ("id,x,ID\n1,2,3\n", {}, "a.csv:1: two columns are named 'ID'"),
+        ("a,,c\n1,,3\n1,2,3\n", {}, "a.csv:3: field 2 holds '2'"),
+        ("name\nLee, Bo\nRay, Al\n", {}, "a.csv:1: 'name' may be a title or the header; set skipRows=\"1\""),
+        ("a,b;c\nx,y;z\n", {}, "set delimiter="),
+        ("", {}, "a.csv: the file is empty"),
+        ("\n\n", {}, "a.csv: the file has no header"),
+        ("a\nZoë\n".encode("cp1252"), {}, "set encoding="),
+        (CLEAN.encode("utf-16-le"), {}, "set encoding="),
+        (CLEAN, {"encoding": "rot13"}, 'encoding="rot13" is not known'),
+        (CLEAN, {"delimiter": "||"}, "give one character"),
+        (CLEAN, {"suffix": ".dat"}, 'set format="csv"'),
+        pytest.param(",".join(f"c{n}" for n in range(20_001)), {}, "more than 20,000 columns", id="wide"),
+    ],
+)
+def test_faults_name_their_place_and_remedy(refusal, content, options, message):
+    assert message in refusal(content, **options)
+
+
+def test_a_row_past_the_limit_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr(csv_file, "MAX_ROW_CHARS", 100)
+    assert "a.csv:3: the row is longer" in refusal('a,b\n1,2\n3,"' + "x\n" * 100)
+
+
+def test_skipped_rows_are_logged(read, caplog):
+    read("Customers\nid,name\n1,Ann\n,\n")
+    assert caplog.messages == [
+        "a.csv:1: skipped 'Customers' as a title above the header",
+        "a.csv:4: skipped this row, and any others, with no value at all",
+    ]
+
+
+def test_a_row_of_null_text_is_a_row(read):
+    assert read('a,b\nNA,NA\n1,"NA"\n', null_text="NA").to_pydict() == {"a": [None, 1], "b": [None, "NA"]}
+
+
+def test_text_keeps_its_spaces_and_inner_quotes(read):
+    assert read('a,b\n x ,5" disk\n"",say "hi"\n').to_pydict() == {"a": [" x ", ""], "b": ['5" disk', 'say "hi"']}
+
+
+def test_an_empty_line_in_one_column_is_null_unless_it_ends_the_file(read):
+    assert read("n\n\n1\n\n2\n\n\n").to_pydict() == {"n": [None, 1, None, 2]}
+
+
+def test_row_labels_get_a_name(read):
+    assert read(",a\n0,x\n").to_pydict() == {"column_1": [0], "a": ["x"]}
+
+
+def test_a_header_alone_gives_columns_without_type(read):
+    assert read("a,b", text_columns={"b"}) == pa.table({"a": pa.nulls(0), "b": pa.array([], pa.string())})
+
+
+def test_a_field_may_be_longer_than_a_block(read):
+    long = "line\r\n" * 1_000_000
+    assert read(f'a,b\n1,"{long}"\n2,x\n')["b"].to_pylist() == [long, "x"]
+
+
+def test_files_match_columns_by_name(read):
+    table = read("Id,a\n1,x\n", "b; ID \ntrue;2\n", "id\n")
+    assert table.to_pydict() == {"Id": [1, 2], "a": ["x", None], "b": [None, True]}
+
+
+def test_a_file_that_changes_between_readings_is_refused(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text(CLEAN)
+    rows = read_files([path], FileOptions())
+    path.write_text(CLEAN + "x,y\n")
+    with pytest.raises(EltError, match="changed while it was read"):
+        list(rows.batches())
+
+
+CELLS = st.none() | st.text('ab1 ,;"\r\n\t\0é\ufeff', max_size=6)
+
+
+@settings(
+    derandomize=True, max_examples=300, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(
+    rows=st.lists(st.tuples(CELLS, CELLS, CELLS).filter(any), max_size=8),
+    delimiter=st.sampled_from(",;\t"),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    block_bytes=st.sampled_from([1, 7, 4096]),
+)
+def test_any_text_survives_any_block_boundary(read, monkeypatch, rows, delimiter, newline, block_bytes):
+    def written(cell):
+        if cell is not None and (not cell.strip() or set(cell) & set(f'"\r\n{delimiter}')):
+            return '"' + cell.replace('"', '""') + '"'
+        return cell or ""
+
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    content = newline.join(delimiter.join(map(written, row)) for row in [("a", "b", "c"), *rows])
+    table = read(content, text_columns={"a", "b", "c"})
+    assert [tuple(row.values()) for row in table.to_pylist()] == rows
