@@ -110,6 +110,9 @@ class ColumnProfile:
         self._notations = [notation for notation in self._notations if all(map(notation.fits, unseen))]
         if self._notations == [COMMA] and not self._has_padded_fraction:
             self._has_padded_fraction = bool(pc.match_substring_regex(values, r",0\d|,\d+[eE]").true_count)
+        # Trying every date spelling on every column would dominate the time for a wide file.
+        if (self._notations and not self._options.date_format) or any("9" not in shape for shape in unseen):
+            self._date_types = {}
         if self._date_types:
             self._narrow_dates(values, shapes)
         self._shapes = set() if self.is_text else self._shapes | unseen
