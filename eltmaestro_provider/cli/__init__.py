@@ -1,0 +1,1 @@
+"""The `eltmaestro` command."""

@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from eltmaestro_provider.cli import report
+from eltmaestro_provider.cli.console import DONE, print_table
+from eltmaestro_provider.hooks.ledger import open_ledger
+from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.job.loader import load_setup
+from eltmaestro_provider.ledger.records import Run, Status, StepRecord
+from eltmaestro_provider.windows.names import VALIDITY
+from eltmaestro_provider.windows.walltime import format_time
+
+# A step that feeds several tasks shows the first of these that any of them has.
+_PRECEDENCE = (Status.FAILED, Status.TERMINATED, Status.RUNNING, Status.COMPLETE, Status.SKIPPED)
+
+
+def main(options: Namespace) -> int:
+    site = read_site()
+    job = load_setup(options.job, site)
+    with closing(open_ledger(site)) as ledger, ledger.read() as reader:
+        runs = reader.history([record.id for record in reader.jobs_named(job.names)], options.last)
+        if options.json:
+            print(json.dumps([_as_json(*entry) for entry in runs], indent=2))
+        elif table := [_as_row(*entry) for entry in runs]:
+            heading = ("run", "status", "clock", "window", "rows", "time", "note")
+            print_table([heading, *table], right_aligned=(0, 4, 5))
+        else:
+            print(f"{job.name} has not run yet")
+    return DONE
+
+
+def _statuses(steps: Sequence[StepRecord]) -> dict[str, Status]:
+    statuses: dict[str, Status] = {}
+    for step in steps:
+        for step_id in (*step.fused, step.step_id):
+            statuses[step_id] = min(step.status, statuses.get(step_id, step.status), key=_PRECEDENCE.index)
+    return statuses
+
+
+def _as_json(run: Run, steps: Sequence[StepRecord]) -> dict[str, Any]:
+    windows = run.frozen.windows
+    return {
+        "run": run.id,
+        "status": run.status,
+        "clock": report.clock(run),
+        "steps": _statuses(steps),
+        "counts": run.counts,
+        "cycle": run.frozen.cycle.code,
+        "window": [format_time(windows.times[name]) for name in VALIDITY],
+        "overrides": {f"${name}": format_time(value) for name, value in windows.overrides.items()},
+        "rows": {step.step_id: step.row_count for step in steps if step.row_count is not None},
+        "error": run.message,
+    }
+
+
+def _as_row(run: Run, steps: Sequence[StepRecord]) -> tuple[str, ...]:
+    counts = [step.row_count for step in steps if step.row_count is not None]
+    failed = [step.step_id for step in steps if step.status in (Status.FAILED, Status.TERMINATED)]
+    notes = [f"at {', '.join(failed)}"] if failed else []
+    notes += ["reload"] if run.frozen.windows.reload else ["overrides"] if run.frozen.windows.overrides else []
+    notes += ["not counted"] if run.status is Status.COMPLETE and not run.counts else []
+    rows = f"{sum(counts):,}" if counts else ""
+    return (
+        str(run.id),
+        run.status,
+        report.clock(run),
+        report.window(run),
+        rows,
+        report.duration(run),
+        "; ".join(notes),
+    )

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+import signal
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from eltmaestro_provider.cli.console import DONE, FAILED, print_table
+from eltmaestro_provider.cli.local_run import LocalRun, local_context
+from eltmaestro_provider.cli.next_run import conf_of, local_dag_run
+from eltmaestro_provider.cli.report import duration, rows, window
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.cutoff import CutoffHook
+from eltmaestro_provider.hooks.platform import PlatformHook
+from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.job.checks import check_file
+from eltmaestro_provider.ledger.records import Status
+from eltmaestro_provider.runtime.settling import Settled, settle
+
+
+def run_job(path: Path, now: str | None = None, conf: Mapping[str, str] | None = None) -> Settled | None:
+    """Raises if the run is refused. None for a dry run."""
+    site = read_site()
+    job = check_file(path, site, PlatformHook(site).check).sound_job()
+    dag, dag_run = local_dag_run(job, now, conf)
+    local = LocalRun(dag, dag_run)
+    with CutoffHook(local_context(dag, dag_run)) as hook, hook.host.ledger.presence(dag_run.run_id):
+        if not local.begin():
+            return None
+        local.finish()
+        try:
+            call = hook.call(job.files.folder)
+            return settle(hook.host, call) if call else None
+        except EltError as error:
+            raise Unsettled(error.cause, error.remedy) from None
+
+
+class Unsettled(EltError):
+    """Steps have run, and the ledger could not be reached to end the run."""
+
+
+def main(options: Namespace) -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        settled = run_job(options.job, options.now, conf_of(options))
+    except Unsettled as error:
+        print(f"FAILED: {error}")
+        return FAILED
+    if settled is None:
+        return DONE
+    run = settled.run
+    table = [(step.step_id, step.status, rows(step), duration(step)) for step in settled.steps.values()]
+    print_table([("step", "status", "rows", "time"), *table], right_aligned=(2, 3))
+    uncounted = ", not counted as a last success" if run.status is Status.COMPLETE and not run.counts else ""
+    print(f"Run {run.id} {run.status}: window {window(run)}{uncounted}")
+    return DONE if run.status is Status.COMPLETE else FAILED

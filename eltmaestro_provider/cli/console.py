@@ -1,0 +1,64 @@
+"""Starting Airflow quietly, and printing: logs go to standard error and results to standard output."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.variables.secrets import Secrets
+
+DONE, FAILED, REFUSED = 0, 1, 2
+OWN_LOGGER = "eltmaestro_provider"
+
+
+class _Masked(logging.Formatter):
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__()
+        self._secrets = secrets
+
+    def format(self, record: logging.LogRecord) -> str:
+        # Airflow logs through structlog, whose records hold a dict.
+        text = str(record.msg.get("event")) if isinstance(record.msg, dict) else super().format(record)
+        return self._secrets.mask(text if record.name.startswith(OWN_LOGGER) else f"{record.name}: {text}")
+
+
+@contextmanager
+def start_airflow(verbose: bool, scratch_home: bool = False) -> Iterator[None]:
+    """`scratch_home` gives the command a home of its own, with none of the user's settings or connections."""
+    with ExitStack() as stack:
+        if scratch_home:
+            for name in [name for name in os.environ if name.startswith(("AIRFLOW", "MAESTRO_"))]:
+                del os.environ[name]
+            os.environ["AIRFLOW_HOME"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="eltmaestro-"))
+        with redirect_stdout(sys.stderr):
+            import airflow  # noqa: F401
+
+            from eltmaestro_provider.cli.metadata_db import use_metadata_db
+            from eltmaestro_provider.hooks.secrets import SECRETS
+
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(_Masked(SECRETS))
+        if not verbose:
+            handler.addFilter(lambda record: record.name.startswith(OWN_LOGGER))
+        logging.root.handlers[:] = [handler]
+        logging.getLogger(OWN_LOGGER).setLevel(logging.DEBUG if verbose else logging.INFO)
+        use_metadata_db()
+        try:
+            yield
+        except EltError as error:
+            raise EltError(SECRETS.mask(str(error))) from None
+
+
+def print_table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if number in right_aligned else cell.ljust(width)
+            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())

@@ -1,0 +1,149 @@
+"""Standing in for Airflow's scheduler, for one run of one DAG, with no metadata database."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from graphlib import TopologicalSorter
+from typing import Any, cast
+
+from airflow.sdk import DAG, BaseOperator, Context, TaskInstanceState, TriggerRule
+from airflow.sdk.bases.operator import ExecutorSafeguard
+from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException, AirflowSkipException
+from airflow.sdk.execution_time import macros
+from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
+
+from eltmaestro_provider.cancellation import Cancellation, Stopped
+from eltmaestro_provider.cli.metadata_db import dag_run_state
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.dag_run import COMMAND_LINE
+from eltmaestro_provider.hooks.settings import number_setting
+from eltmaestro_provider.operators.run import BEGIN, END
+from eltmaestro_provider.runtime.liveness import Busy
+
+log = logging.getLogger(__name__)
+
+State = TaskInstanceState
+_FAILED = {State.FAILED, State.UPSTREAM_FAILED}
+
+
+@dataclass(frozen=True)
+class LocalDagRun:
+    dag_id: str
+    run_after: datetime
+    conf: Mapping[str, Any]
+    run_id: str = field(default_factory=lambda: f"{COMMAND_LINE}__{uuid.uuid4()}")
+    run_type: str = COMMAND_LINE
+    logical_date: None = None
+
+
+@dataclass(frozen=True)
+class LocalTaskInstance:
+    task_id: str = ""
+    try_number: int = 1
+    max_tries: int = 0
+    get_dagrun_state = staticmethod(dag_run_state)
+
+
+def local_context(dag: DAG, dag_run: LocalDagRun, task: BaseOperator | None = None, try_number: int = 1) -> Context:
+    instance = LocalTaskInstance(task.task_id, try_number, task.retries or 0) if task else LocalTaskInstance()
+    context = {
+        "dag": dag,
+        "dag_run": dag_run,
+        "run_id": dag_run.run_id,
+        "task": task,
+        "ti": instance,
+        "task_instance": instance,
+        "params": {**dag.params.dump(), **dag_run.conf},
+        "macros": macros,
+        "var": {"json": VariableAccessor(deserialize_json=True), "value": VariableAccessor(deserialize_json=False)},
+        "conn": ConnectionAccessor(),
+    }
+    return cast(Context, context)
+
+
+class LocalRun:
+    def __init__(self, dag: DAG, dag_run: LocalDagRun) -> None:
+        self.dag = dag
+        self.dag_run = dag_run
+        self.states: dict[str, State] = {}
+        self._stopping = Cancellation()
+
+    def begin(self) -> bool:
+        """Raises if the run is refused. False for a dry run, which ends here."""
+        try:
+            self._execute(self._task(BEGIN), 1)
+        except AirflowRescheduleException as wait_for_other:
+            raise cast(Busy, wait_for_other.__cause__) from None
+        except AirflowSkipException:
+            return False
+        return True
+
+    def finish(self) -> None:
+        """Run the steps, and then the last task whatever happens."""
+        try:
+            self._run_steps()
+        finally:
+            self._attempt(self._task(END))
+
+    def _task(self, task_id: str) -> BaseOperator:
+        return cast(BaseOperator, self.dag.get_task(task_id))
+
+    def _run_steps(self) -> None:
+        self.states[BEGIN] = State.SUCCESS
+        steps = [task for task in self.dag.tasks if task.task_id not in (BEGIN, END)]
+        order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids - {BEGIN}) for task in steps})
+        order.prepare()
+        running: dict[Future[State], str] = {}
+        with ThreadPoolExecutor(max(1, number_setting("run_parallelism"))) as pool:
+            try:
+                while order.is_active():
+                    running |= {pool.submit(self._turn, self._task(name)): name for name in order.get_ready()}
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        task_id = running.pop(future)
+                        self.states[task_id] = future.result()
+                        order.done(task_id)
+            except KeyboardInterrupt:
+                log.warning("Stopping")
+                self._stopping.cancel()
+
+    def _turn(self, task: BaseOperator) -> State:
+        upstream = {self.states[task_id] for task_id in task.upstream_task_ids}
+        if task.trigger_rule == TriggerRule.ONE_FAILED and not upstream & _FAILED:
+            return State.SKIPPED
+        if task.trigger_rule == TriggerRule.ALL_SUCCESS and upstream != {State.SUCCESS}:
+            return State.UPSTREAM_FAILED if upstream & _FAILED else State.SKIPPED
+        try:
+            with self._stopping.interruptible(task.on_kill):
+                return self._attempt(task)
+        except Stopped:
+            return State.FAILED
+
+    def _attempt(self, task: BaseOperator) -> State:
+        try_number = 1
+        while True:
+            try:
+                self._execute(task, try_number)
+                return State.SUCCESS
+            except AirflowSkipException:
+                return State.SKIPPED
+            except AirflowFailException:
+                return State.FAILED
+            except AirflowRescheduleException as later:
+                self._stopping.sleep((later.reschedule_date - datetime.now(UTC)).total_seconds())
+            except EltError as error:
+                log.error("[%s] FAILED: %s", task.task_id, error)
+                if try_number > (task.retries or 0) or isinstance(error, Stopped):
+                    return State.FAILED
+                log.info("[%s] Retry %d of %d in %s", task.task_id, try_number, task.retries, task.retry_delay)
+                self._stopping.sleep(task.retry_delay.total_seconds())
+                try_number += 1
+
+    def _execute(self, task: BaseOperator, try_number: int) -> Any:
+        # The sentinel is how Airflow's own runner tells an operator that it is not being nested in another.
+        sentinel = {f"{type(task).__name__}__sentinel": ExecutorSafeguard.sentinel_value}
+        return task.execute(local_context(self.dag, self.dag_run, task, try_number), **sentinel)

@@ -1,0 +1,26 @@
+"""Runs and steps as short texts."""
+
+from __future__ import annotations
+
+from eltmaestro_provider.ledger.records import Run, StepRecord
+from eltmaestro_provider.windows.names import VALIDITY, Bounds
+from eltmaestro_provider.windows.walltime import format_time, wall_time
+
+
+def rows(step: StepRecord) -> str:
+    return "" if step.row_count is None else f"{step.row_count:,}"
+
+
+def duration(timed: StepRecord | Run) -> str:
+    if timed.started_at is None or timed.ended_at is None:
+        return ""
+    return f"{(timed.ended_at - timed.started_at).total_seconds():.2f} s"
+
+
+def window(run: Run, bounds: Bounds = VALIDITY) -> str:
+    start, end = (format_time(run.frozen.windows.times[name]) for name in bounds)
+    return f"[{start}, {end})"
+
+
+def clock(run: Run) -> str:
+    return format_time(wall_time(run.frozen.clock, run.frozen.reach.zone))

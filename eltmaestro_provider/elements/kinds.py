@@ -1,0 +1,105 @@
+"""The kinds of value that an attribute can hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any
+
+from eltmaestro_provider.errors import EltError, suggest
+
+
+@dataclass(frozen=True)
+class Kind:
+    parse: Callable[[str], Any]
+    sample: str = "x"
+    """A valid text, which stands in for one that is known only at run time."""
+    choices: tuple[str, ...] = ()
+    pattern: str | None = None
+    """In the syntax that XML Schema and Python share."""
+
+
+def matching(pattern: str, remedy: str, convert: Callable[[str], Any] = str, sample: str = "x") -> Kind:
+    compiled = re.compile(pattern)
+
+    def parse(text: str) -> Any:
+        if not compiled.fullmatch(text.strip()):
+            raise EltError(f"{text!r} is not valid", remedy)
+        return convert(text.strip())
+
+    return Kind(parse, sample, pattern=pattern)
+
+
+def one_of(values: dict[str, Any]) -> Kind:
+    by_folded = {name.casefold(): value for name, value in values.items()}
+
+    def parse(text: str) -> Any:
+        try:
+            return by_folded[text.strip().casefold()]
+        except KeyError:
+            raise EltError(f"{text!r} is not a choice", suggest(text, values)) from None
+
+    return Kind(parse, next(iter(values)), choices=tuple(values))
+
+
+def choice(members: type[StrEnum]) -> Kind:
+    return one_of({member.value: member for member in members})
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise EltError("it is empty", "give it a value, or remove it")
+    return text.strip()
+
+
+def _names(text: str) -> tuple[str, ...]:
+    found = re.findall(r'"((?:[^"]|"")+)"|([^\s,]+)', text)
+    return tuple(dict.fromkeys(quoted.replace('""', '"') or bare for quoted, bare in found))
+
+
+_UNIT_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        0.001: ("ms",),
+        1: ("", "s", "sec", "secs", "second", "seconds"),
+        60: ("m", "min", "mins", "minute", "minutes"),
+        3600: ("h", "hr", "hrs", "hour", "hours"),
+        86400: ("d", "day", "days"),
+        604800: ("w", "week", "weeks"),
+    }.items()
+    for name in names
+}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]*)\s*"
+_LONGEST = timedelta(days=36500)
+
+
+def parse_duration(text: str) -> timedelta:
+    """Seconds, amounts with units (`1h 30m`), `HH:MM:SS`, or ISO 8601 (`PT90M`)."""
+    spelt = text.strip().lower()
+    if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", spelt):
+        spelt = "{}h{}m{}s".format(*clock.groups())
+    elif re.fullmatch(r"p(\d+w)?(\d+d)?(t[\d.hms]+)?", spelt):
+        spelt = spelt[1:].replace("t", "")
+    amounts = re.findall(_AMOUNT, spelt) if len(spelt) < 100 else []
+    units = [unit for _, unit in amounts]
+    if (
+        amounts
+        and not re.sub(_AMOUNT, "", spelt)
+        and set(units) <= set(_UNIT_SECONDS)
+        and (all(units) or not units[1:])
+    ):
+        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in amounts)
+        if seconds <= _LONGEST.total_seconds():
+            return timedelta(seconds=seconds)
+    raise EltError(f"{text!r} is not a duration", "write it like 90s, 15m, 2h or 1d")
+
+
+TEXT = Kind(_filled)
+EXACT_TEXT = Kind(str)
+NAMES = Kind(_names)
+BOOLEAN = one_of({"true": True, "false": False})
+COUNT = matching("[0-9]{1,9}", "write a whole number, 0 or more", int, sample="1")
+DURATION = Kind(parse_duration, "1s")

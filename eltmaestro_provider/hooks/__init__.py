@@ -1,0 +1,1 @@
+"""Where Airflow's settings, connections and secrets meet the run time."""

@@ -1,0 +1,72 @@
+"""Reading Airflow's connections and Variables, and noting the secrets in them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import BaseHook, Connection, Variable
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from eltmaestro_provider.errors import EltError, suggest
+from eltmaestro_provider.hooks.secrets import SECRETS
+from eltmaestro_provider.variables.external import parse_external
+from eltmaestro_provider.variables.scope import Value
+from eltmaestro_provider.variables.secrets import is_secret_name
+
+
+def find_connection(conn_id: str) -> Connection | None:
+    try:
+        connection: Connection = BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        return None
+    SECRETS.add(connection.password)
+    _note_secrets(connection.extra_dejson)
+    return connection
+
+
+def require_connection(conn_id: str) -> Connection:
+    if connection := find_connection(conn_id):
+        return connection
+    remedy = f"add it with `airflow connections add`, or set AIRFLOW_CONN_{conn_id.upper()}"
+    raise EltError(f"Airflow has no connection {conn_id!r}", remedy)
+
+
+def _note_secrets(extra: Mapping[str, Any]) -> None:
+    for key, value in extra.items():
+        if isinstance(value, dict):
+            _note_secrets(value)
+        elif isinstance(value, str) and is_secret_name(key):
+            SECRETS.add(value)
+
+
+def external_value(name: str) -> Value:
+    """The value of a `$var.`, `$jdbc.`, `$ssh.` or `$cloud.` name."""
+    conn_id, key = parse_external(name)
+    if conn_id is None:
+        value = Variable.get(key, default=None)
+        if value is None:
+            remedy = f"set it with `airflow variables set`, or as AIRFLOW_VAR_{key.upper()}"
+            raise EltError(f"Airflow has no Variable {key!r}", remedy)
+    else:
+        parameters = _parameters(require_connection(conn_id))
+        if parameters.get(key) is None:
+            present = [known for known, value in parameters.items() if value is not None]
+            raise EltError(f"connection {conn_id!r} has no {key}", suggest(key, present))
+        value = parameters[key]
+    text = value if isinstance(value, str) else json.dumps(value)
+    if secret := is_secret_name(key):
+        SECRETS.add(text)
+    return Value(text, secret=secret)
+
+
+def _parameters(connection: Connection) -> dict[str, Any]:
+    return {
+        **connection.extra_dejson,
+        **dict.fromkeys(("host", "host_name"), connection.host),
+        **dict.fromkeys(("login", "user_name"), connection.login),
+        "password": connection.password,
+        "port": connection.port,
+        "schema": connection.schema,
+    }

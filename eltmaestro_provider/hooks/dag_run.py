@@ -1,0 +1,72 @@
+"""What an Airflow task's context says about its run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import jinja2
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowRuntimeError
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.ledger.records import Owner
+from eltmaestro_provider.runtime.host import Invocation
+
+COMMAND_LINE = "command_line"
+"""The run type of `eltmaestro run`."""
+
+
+def _plain(moment: datetime) -> datetime:
+    return datetime.combine((utc := moment.astimezone(UTC)).date(), utc.time(), UTC)
+
+
+def owner_of(context: Context) -> Owner:
+    dag_run = context["dag_run"]
+    if str(dag_run.run_type) == COMMAND_LINE:
+        return Owner(dag_run.run_id)
+    # A run id can come again after its DAG run is deleted.
+    key = f"{dag_run.dag_id}/{dag_run.run_id}/{_plain(dag_run.run_after).isoformat()}"
+    return Owner(key, dag_run.dag_id, dag_run.run_id)
+
+
+def clock_of(context: Context) -> datetime:
+    dag_run = context["dag_run"]
+    if dag_run.run_type == "manual" and dag_run.logical_date:
+        return _plain(min(dag_run.logical_date, dag_run.run_after))
+    return _plain(dag_run.run_after)
+
+
+def invocation_of(context: Context, **extras: Any) -> Invocation:
+    return Invocation(
+        owner=owner_of(context),
+        conf=context["dag_run"].conf or {},
+        render_jinja=partial(_render_jinja, context),
+        attempt=context["ti"].max_tries,  # Airflow raises it on a clear, and keeps it on a retry.
+        **extras,
+    )
+
+
+def _render_jinja(context: Context, template: str, finalize: Callable[[object], str]) -> str:
+    clock = clock_of(context)
+    # A run with no logical date has none of these in its context.
+    dates = {"ds": f"{clock:%Y-%m-%d}", "ds_nodash": f"{clock:%Y%m%d}", "ts": clock.isoformat(), "logical_date": clock}
+    environment = context["dag"].get_template_env(force_sandboxed=True)
+    environment = environment.overlay(finalize=finalize, keep_trailing_newline=True)
+    values: Mapping[str, Any] = {**dates, **context}
+    try:
+        return environment.from_string(template).render(values)
+    except jinja2.TemplateError as error:
+        raise EltError(f"Jinja failed: {error}", "correct the template") from None
+
+
+def is_dag_run_live(context: Context, owner: Owner) -> bool | None:
+    if (owner.dag_id, owner.dag_run_id) == (context["dag_run"].dag_id, context["dag_run"].run_id):
+        return owner == owner_of(context)
+    try:
+        state = context["ti"].get_dagrun_state(owner.dag_id or "", owner.dag_run_id or "")
+    except AirflowRuntimeError as error:
+        return False if (error.error.detail or {}).get("status_code") == 404 else None
+    return None if state is None else state == "running"

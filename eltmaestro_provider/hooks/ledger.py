@@ -1,0 +1,41 @@
+"""Which database holds the ledger."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.connections import find_connection, require_connection
+from eltmaestro_provider.hooks.platform import provider_hook
+from eltmaestro_provider.hooks.settings import require_one_machine, setting
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.ledger.ledger import Ledger, PostgresLedger, SqliteLedger
+
+DEFAULT_CONN_ID = "eltmaestro_default"
+
+
+def open_ledger(site: Site) -> Ledger:
+    named = setting("ledger_conn_id")
+    connection = require_connection(named) if named else find_connection(DEFAULT_CONN_ID)
+    # Airflow reports a failed look-up as a missing connection. An empty ledger in its place would reload everything.
+    marker = site.folder / "ledger-is-a-connection"
+    if connection is None:
+        if marker.exists():
+            raise EltError(
+                f"the ledger was at connection {DEFAULT_CONN_ID!r}, which Airflow cannot find now",
+                f"restore it, or delete {marker} to start a new ledger on this machine",
+            )
+        require_one_machine("the default ledger", f"add a PostgreSQL connection named {DEFAULT_CONN_ID}")
+        return SqliteLedger(site.folder / "ledger.db")
+    if not named and not marker.exists():
+        with suppress(OSError):  # A worker's home may be read-only, and then it could hold no other ledger either.
+            site.folder.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+    if connection.conn_type == "postgres":
+        return PostgresLedger(provider_hook(connection).get_conn, f"connection {connection.conn_id}")
+    if connection.conn_type == "sqlite" and (path := connection.host or connection.schema):
+        return SqliteLedger(Path(path).expanduser())
+    raise EltError(
+        f"connection {connection.conn_id!r} cannot hold the ledger", "use type postgres, or sqlite with a path as host"
+    )

@@ -1,0 +1,72 @@
+"""From an Airflow connection to a session on its platform."""
+
+from __future__ import annotations
+
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from airflow.sdk import BaseHook, Connection
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.connections import external_value, require_connection
+from eltmaestro_provider.hooks.settings import read_site, require_one_machine
+from eltmaestro_provider.job.checks import Need
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.platforms.platform import Platform, SessionRequest
+from eltmaestro_provider.platforms.registry import platform_for_connection
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.variables.scope import Value
+
+
+class PlatformHook(BaseHook):
+    """Opens sessions through the official providers' hooks. A connection id of None means the embedded database."""
+
+    def __init__(self, site: Site | None = None) -> None:
+        super().__init__()
+        self.site = site or read_site()
+        self._connections: dict[str, Connection] = {}
+
+    def _connection(self, conn_id: str) -> Connection:
+        if conn_id not in self._connections:
+            self._connections[conn_id] = require_connection(conn_id)
+        return self._connections[conn_id]
+
+    def check(self, need: Need) -> None:
+        conn_type = self._connection(need.conn_id).conn_type
+        if need.platform and conn_type not in need.platform.connection_types:
+            raise EltError(
+                f"connection {need.conn_id!r} is of type {conn_type}, and the job's platform is {need.platform.code}",
+                f"use a connection of type {need.platform.connection_types[0]}, or change <jobType>",
+            )
+
+    def platform(self, conn_id: str, preferred: Platform) -> Platform:
+        return platform_for_connection(conn_id, self._connection(conn_id).conn_type or "", preferred)
+
+    def database_name(self, conn_id: str | None, platform: Platform) -> str:
+        if conn_id:
+            self.check(Need(conn_id, None, platform))
+        return platform.database_name(self._provider_hook(conn_id, platform))
+
+    def open(self, conn_id: str | None, platform: Platform, zone: ZoneInfo, cancellation: Cancellation) -> Session:
+        if conn_id is None:
+            require_one_machine("the embedded database", "give the job a <platformID>")
+            self.site.folder.mkdir(parents=True, exist_ok=True)
+        hook = self._provider_hook(conn_id, platform)
+        return platform.open(SessionRequest(hook, zone, cancellation, self.site.lock_wait_seconds))
+
+    def external(self, name: str) -> Value:
+        return external_value(name)
+
+    def _provider_hook(self, conn_id: str | None, platform: Platform) -> Any:
+        if conn_id:
+            return provider_hook(self._connection(conn_id))
+        fields: dict[str, Any] = platform.embedded_connection(self.site.folder) or {}
+        return provider_hook(Connection(conn_id="eltmaestro_embedded", **fields))
+
+
+def provider_hook(connection: Connection) -> Any:
+    """The hook is handed the connection. Left to find it, DuckDB's would open an empty database if it could not."""
+    hook = connection.get_hook()
+    hook.get_connection = lambda conn_id: connection
+    return hook

@@ -1,0 +1,80 @@
+"""The `[eltmaestro]` section of Airflow's configuration."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from airflow.sdk import conf
+
+from eltmaestro_provider.errors import EltError, Location, located
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.provider_info import OPTIONS
+from eltmaestro_provider.windows.cycles import BUILT_IN_CYCLES, Cron, CycleCatalog
+from eltmaestro_provider.windows.fiscal import FiscalCalendar
+from eltmaestro_provider.windows.walltime import zone_named
+
+_SECTION = Location("[eltmaestro]")
+_ONE_MACHINE_EXECUTORS = ("LocalExecutor",)
+
+
+def setting(name: str) -> str:
+    return (conf.get("eltmaestro", name, fallback=OPTIONS[name]["default"]) or "").strip()
+
+
+def number_setting(name: str) -> int:
+    if not (text := setting(name)).isdecimal():
+        raise EltError(f"{name} is {text!r}", "write a whole number", _SECTION)
+    return int(text)
+
+
+def airflow_home() -> Path:
+    return Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser().absolute()
+
+
+def read_site() -> Site:
+    folder = airflow_home() / "eltmaestro"
+    with located(_SECTION):
+        fiscal = FiscalCalendar.parse(
+            setting("fiscal_year_start"), setting("fiscal_weeks"), setting("fiscal_week_start")
+        )
+        site_types = {code.upper(): cron for code, cron in _named_crons("cycle_types").items()}
+        for code in site_types.keys() & BUILT_IN_CYCLES:
+            raise EltError(f"cycle_types defines {code}, which is built in", "choose another code")
+        return Site(
+            folder=folder,
+            config_folder=Path(setting("config_folder") or folder / "config").expanduser(),
+            env_file=Path.home() / ".env_integrator",
+            zone=zone_named(_default_zone()),
+            cycles=CycleCatalog(fiscal, site_types),
+            calendars=_named_crons("calendars"),
+            lock_wait_seconds=number_setting("lock_wait_seconds"),
+            writer_wait_seconds=number_setting("writer_wait_seconds"),
+            abandoned_after_seconds=number_setting("abandoned_after_seconds"),
+        )
+
+
+def _default_zone() -> str:
+    name = conf.get("core", "default_timezone") or "UTC"
+    if name == "system":
+        import pendulum
+
+        return pendulum.local_timezone().name
+    return "UTC" if name.upper() == "UTC" else name
+
+
+def _named_crons(name: str) -> dict[str, Cron]:
+    crons = {}
+    for entry in filter(str.strip, re.split(r"[;\n]", setting(name))):
+        if not (match := re.fullmatch(r"\s*(\w{1,50})\s*=(.+)", entry)):
+            raise EltError(f"{name} holds {entry.strip()!r}", f"write entries like {OPTIONS[name]['example']}")
+        crons[match[1]] = Cron.parse(match[2])
+    return crons
+
+
+def require_one_machine(what: str, remedy: str) -> None:
+    """A file under AIRFLOW_HOME would be a different file on each worker."""
+    for executor in (conf.get("core", "executor") or "").split(","):
+        if executor.strip() and not executor.strip().endswith(_ONE_MACHINE_EXECUTORS):
+            raise EltError(f"{what} is a local file, and the workers of {executor.strip()} share no disk", remedy)

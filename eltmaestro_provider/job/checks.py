@@ -1,0 +1,111 @@
+"""Every fault of a job that can be found without connecting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eltmaestro_provider.errors import EltError, Faults, Location, collected
+from eltmaestro_provider.job.loader import Unreadable, load_job
+from eltmaestro_provider.job.model import Job, Setup
+from eltmaestro_provider.job.row_flow import RowFlow
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.job.stand_ins import stand_in_context, stand_in_resolver
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.steps.base.step import Caution, RowStep, Step
+from eltmaestro_provider.variables.external import is_external, parse_external
+from eltmaestro_provider.variables.text import shown_value
+
+
+@dataclass(frozen=True)
+class Need:
+    """A connection that a job uses."""
+
+    conn_id: str
+    where: Location | None
+    platform: Platform | None = None
+    """The platform that it must lead to, if it is the job's own."""
+
+
+CheckConnection = Callable[[Need], None]
+
+
+@dataclass(frozen=True)
+class Findings:
+    job: Job | None
+    faults: Sequence[EltError]
+    cautions: Sequence[EltError]
+
+    def sound_job(self) -> Job:
+        if self.faults or self.job is None:
+            raise Faults(self.faults)
+        return self.job
+
+
+def check_file(
+    path: Path, site: Site, check_connection: CheckConnection | None = None, platform: Platform | None = None
+) -> Findings:
+    found: list[EltError] = []
+    with collected(found):
+        try:
+            return check_job(load_job(path, site, platform), check_connection)
+        except Unreadable as partial:
+            found += [*partial.errors, *_step_findings(partial.setup, partial.steps, check_connection)]
+    return _sorted(None, found)
+
+
+def check_files(paths: Sequence[Path], site: Site, check_connection: CheckConnection | None = None) -> list[Findings]:
+    """Each file's findings, and a fault for each job that takes the name of an earlier one."""
+    results = []
+    first_named: dict[str, Job] = {}
+    for path in paths:
+        findings = check_file(path, site, check_connection)
+        if (job := findings.job) and (first := first_named.setdefault(job.name, job)) is not job:
+            cause = f"the name {job.name} is taken by {first.where('jobName')}, so this job is no DAG"
+            findings = replace(findings, faults=[*findings.faults, EltError(cause, "rename one", job.where("jobName"))])
+        results.append(findings)
+    return results
+
+
+def check_job(job: Job, check_connection: CheckConnection | None = None) -> Findings:
+    disabled = {task.id for task in job.plan.tasks.values() if not task.enabled}
+    found = _step_findings(job, [step for step in job.steps if step.id not in disabled], check_connection)
+    taken = {step_id for task in job.plan.tasks.values() for step_id in task.sources}
+    found += (
+        Caution(f"no target takes the rows of {step.id}, so it never runs", "add one, or remove the step", step.where)
+        for step in job.steps
+        if isinstance(step, RowStep) and step.id not in taken
+    )
+    if all(isinstance(finding, Caution) for finding in found):
+        with collected(found):
+            found += RowFlow(job).faults()
+    return _sorted(job, found)
+
+
+def _sorted(job: Job | None, found: Sequence[EltError]) -> Findings:
+    ordered = Faults(found).errors
+    cautions = [finding for finding in ordered if isinstance(finding, Caution)]
+    return Findings(job, [finding for finding in ordered if not isinstance(finding, Caution)], cautions)
+
+
+def _step_findings(job: Setup, steps: Sequence[Step], check_connection: CheckConnection | None) -> list[EltError]:
+    found: list[EltError] = []
+    resolver = stand_in_resolver(job)
+    for name, value in job.variables.items():
+        with collected(found, value.where):
+            shown_value(resolver.scope, name)
+    needs = [Need(job.head.platform_id, job.where("platformID"), job.platform)] if job.head.platform_id else []
+    for step in steps:
+        if not step.enabled:
+            continue
+        context = stand_in_context(job, resolver, {}).for_step(step)
+        with collected(found, step.where):
+            step.check(context)
+        in_variables = (parse_external(name).conn_id for name in sorted(context.resolver.used) if is_external(name))
+        needs += (Need(conn_id, step.where) for conn_id in (*step.connections, *in_variables) if conn_id)
+    if check_connection:
+        for need in needs:
+            with collected(found, need.where):
+                check_connection(need)
+    return found

@@ -1,0 +1,83 @@
+"""A job, read and planned."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePath
+from zoneinfo import ZoneInfo
+
+from eltmaestro_provider.errors import Location
+from eltmaestro_provider.job.files import JobFiles, decode
+from eltmaestro_provider.job.head import Head
+from eltmaestro_provider.job.plan import Plan
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.steps.base.step import Step
+from eltmaestro_provider.variables.resolver import Text
+from eltmaestro_provider.variables.scope import Value
+from eltmaestro_provider.variables.secrets import is_secret_name
+from eltmaestro_provider.windows.cycles import CycleType
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All of a job but its steps."""
+
+    head: Head
+    site: Site
+    files: JobFiles
+    file: str
+    """The job's own name among `files`."""
+
+    @property
+    def name(self) -> str:
+        return self.head.job_name.name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name, and those under which the job has history."""
+        return (self.name, *self.head.job_name.formerly)
+
+    @property
+    def platform(self) -> Platform:
+        return self.head.job_type
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return self.head.timezone or self.site.zone
+
+    @property
+    def cycle(self) -> CycleType | None:
+        declared = self.head.batch_type
+        return self.site.cycles.parse(declared.code, declared.day) if declared else None
+
+    @property
+    def folder(self) -> Path:
+        return (self.files.folder / self.file).parent.absolute()
+
+    @cached_property
+    def variables(self) -> Mapping[str, Value]:
+        return {
+            variable.name: Value(variable.text, True, is_secret_name(variable.name), variable.where)
+            for variable in self.head.variables
+        }
+
+    def where(self, tag: str) -> Location:
+        return next((node.where for node in self.head.node.children if node.tag == tag), self.head.where)
+
+    def beside(self, path: str) -> str:
+        """The name among `files` of a path that starts at this job's folder."""
+        return str(PurePath(self.file).parent / path)
+
+    def read_file(self, path: str) -> Text:
+        name = self.beside(path)
+        shown = self.files.shown(name)
+        return Text(decode(self.files.read(name), shown), Location(shown, 1))
+
+
+@dataclass(frozen=True)
+class Job(Setup):
+    steps: tuple[Step, ...]
+    plan: Plan

@@ -1,0 +1,51 @@
+"""What a site decides for all of its jobs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from eltmaestro_provider.job.files import read_text
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.variables.config_files import parse_env_file, parse_system_cfg
+from eltmaestro_provider.variables.scope import Value
+from eltmaestro_provider.windows.cycles import Cron, CycleCatalog
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: Path
+    """Holds the default ledger, the embedded warehouse and override files."""
+    config_folder: Path
+    env_file: Path
+    zone: ZoneInfo
+    cycles: CycleCatalog = field(default_factory=CycleCatalog)
+    calendars: Mapping[str, Cron] = field(default_factory=dict)
+    lock_wait_seconds: float = 3600
+    writer_wait_seconds: float = 600
+    abandoned_after_seconds: float = 21600
+    _system: dict[str, dict[str, Value]] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def environment(self) -> dict[str, Value]:
+        text = read_text(self.env_file, str(self.env_file)) if self.env_file.exists() else ""
+        values = parse_env_file(text, str(self.env_file), os.environ)
+        if folder := os.environ.get("MAESTRO_TMP_DIR"):
+            values["MAESTRO_TMP_DIR"] = Value(folder)
+        return {"MAESTRO_TMP_DIR": Value(str(self.folder / "tmp")), **values}
+
+    def system(self, platform: Platform) -> dict[str, Value]:
+        """The platform's `system.cfg`, with the site's own lines over it."""
+        if platform.code not in self._system:
+            values: dict[str, Value] = {}
+            for packaged in platform.system_cfg_files():
+                values |= parse_system_cfg(packaged.read_text(encoding="utf-8"), str(packaged))
+            for folder in (platform.code, platform.code.lower()):
+                if (own := self.config_folder / folder / "system.cfg").exists():
+                    values |= parse_system_cfg(read_text(own, str(own)), str(own))
+            self._system[platform.code] = values
+        return self._system[platform.code]

@@ -1,0 +1,64 @@
+"""Resolving a job's texts before any run, with stand-ins for what only a run can know."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+
+import jinja2
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.job.catalog import FROM_CONNECTION, Facts, job_scope
+from eltmaestro_provider.job.model import Setup
+from eltmaestro_provider.steps.base.context import StepContext
+from eltmaestro_provider.steps.base.markers import MARKERS
+from eltmaestro_provider.steps.base.step import RowStep
+from eltmaestro_provider.steps.base.variable_name import COMPUTED
+from eltmaestro_provider.variables.external import parse_external
+from eltmaestro_provider.variables.resolver import Resolver, Text
+from eltmaestro_provider.variables.scope import Value
+
+_FIXED_BY_THE_FILE = {"JOB_NAME", "JOB_TYPE", "PLATFORM_ID", "MAESTROID", "BATCH_HIGHDATE", "STEPID"}
+_JINJA_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
+
+
+def _external(name: str) -> Value:
+    parse_external(name)
+    return Value("x")
+
+
+def _without_jinja(template: str, finalize: Callable[[object], str]) -> str:
+    try:
+        jinja2.Environment(extensions=["jinja2.ext.do"]).parse(template)
+    except jinja2.TemplateSyntaxError as error:
+        raise EltError(f"Jinja cannot read line {error.lineno} of the text: {error.message}", "correct it") from None
+    return _JINJA_TAG.sub(lambda tag: ("x" if tag[0][1] == "{" else "") + "\n" * tag[0].count("\n"), template)
+
+
+def stand_in_resolver(job: Setup) -> Resolver:
+    facts = Facts(job.name, batch_id=1, run_number=1, job_id=1, clock=datetime(2001, 1, 1), times={})
+    markers = {name: Value(marker) for name, marker in MARKERS.items()}
+    return Resolver(job_scope(job, facts, _external).under(markers), _without_jinja)
+
+
+def resolve_attribute(resolver: Resolver, text: Text) -> tuple[str, bool]:
+    """The text's value, and whether a run might give another."""
+    alone = resolver.within(resolver.scope)
+    value = alone.text(text)
+    resolver.used |= alone.used
+    used = alone.used - _FIXED_BY_THE_FILE
+    return value, text.has_jinja or any("." in name or name in COMPUTED or name in FROM_CONNECTION for name in used)
+
+
+def stand_in_context(job: Setup, resolver: Resolver, sources: Mapping[str, RowStep]) -> StepContext:
+    return StepContext(
+        platform=job.platform,
+        folder=job.folder,
+        jinja=job.head.jinja,
+        resolver=resolver.within(resolver.scope),
+        sources=sources,
+        read_file=job.read_file,
+        platform_of=lambda conn_id: job.platform,
+        resolve_attribute=resolve_attribute,
+    )

@@ -1,0 +1,90 @@
+"""Records to rows and back. The JSON written here is a stored format: change it only with a migration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import RowMapping
+
+from eltmaestro_provider.ledger.records import Frozen, JobRecord, Owner, Run, Status, StepRecord
+from eltmaestro_provider.windows.compute import Reach, Times
+from eltmaestro_provider.windows.cycles import CycleType
+from eltmaestro_provider.windows.overrides import Windows
+
+_REACH_TIMES = ("clock", "last_success", "horizon", "validity_end")
+STEP_FIELDS = ("step_id", "history_key", "disabled", "scope_suppressed", "row_count", "output", "message")
+
+
+def stored(instant: datetime) -> datetime:
+    return instant.astimezone(UTC).replace(tzinfo=None)
+
+
+def instant(value: datetime) -> datetime:
+    return value.replace(tzinfo=UTC)
+
+
+def _texts(times: Times) -> dict[str, str]:
+    return {name: wall.isoformat() for name, wall in times.items()}
+
+
+def _times(texts: Mapping[str, str]) -> dict[str, datetime]:
+    return {name: datetime.fromisoformat(text) for name, text in texts.items()}
+
+
+def frozen_columns(frozen: Frozen) -> dict[str, Any]:
+    reach = frozen.reach
+    return {
+        "clock": stored(frozen.clock),
+        "reach": {"zone": reach.zone.key, "held": reach.held, **_texts({n: getattr(reach, n) for n in _REACH_TIMES})},
+        "frozen": {
+            "cycle": [frozen.cycle.code, frozen.cycle.day],
+            "computed": _texts(frozen.windows.computed),
+            "overrides": _texts(frozen.windows.overrides),
+            "reload": frozen.windows.reload,
+            "variables": dict(frozen.variables),
+        },
+    }
+
+
+def reach_from(data: Mapping[str, Any]) -> Reach:
+    return Reach(zone=ZoneInfo(data["zone"]), held=data["held"], **_times({name: data[name] for name in _REACH_TIMES}))
+
+
+def job_from(row: RowMapping) -> JobRecord:
+    cycle = CycleType(row["cycle_code"], row["cycle_day"]) if row["cycle_code"] else None
+    return JobRecord(row["id"], row["name"], cycle, row["live_run_id"])
+
+
+def run_from(row: RowMapping) -> Run:
+    data = row["frozen"]
+    return Run(
+        owner=Owner(row["key"], row["dag_id"], row["dag_run_id"]),
+        frozen=Frozen(
+            clock=instant(row["clock"]),
+            cycle=CycleType(*data["cycle"]),
+            reach=reach_from(row["reach"]),
+            windows=Windows(_times(data["computed"]), _times(data["overrides"]), data["reload"]),
+            variables=data["variables"],
+        ),
+        status=Status(row["status"]),
+        started_at=instant(row["started_at"]),
+        active_at=instant(row["active_at"]),
+        ended_at=row["ended_at"] and instant(row["ended_at"]),
+        **{
+            n: row[n]
+            for n in ("id", "uuid", "job_id", "parent_id", "version", "counts", "token", "reopened", "message")
+        },
+    )
+
+
+def step_from(row: RowMapping) -> StepRecord:
+    return StepRecord(
+        status=Status(row["status"]),
+        fused=tuple(row["fused"]),
+        started_at=row["started_at"] and instant(row["started_at"]),
+        ended_at=row["ended_at"] and instant(row["ended_at"]),
+        **{name: row[name] for name in (*STEP_FIELDS, "start_event", "end_event")},
+    )

@@ -1,0 +1,100 @@
+"""Questions that the ledger answers. Each one that a run asks is an index lookup, however long the history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import groupby, product
+
+import sqlalchemy as sa
+
+from eltmaestro_provider.ledger.encoding import instant, job_from, reach_from, run_from, step_from, stored
+from eltmaestro_provider.ledger.records import JobRecord, Run, StepRecord, StepSuccess
+from eltmaestro_provider.ledger.tables import jobs, runs, steps, versions
+
+_HISTORY_PAGE = 500
+
+
+class Reader:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def _rows(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
+        return self.connection.execute(query).mappings().all()
+
+    def jobs_named(self, names: Sequence[str]) -> list[JobRecord]:
+        """Those that the ledger knows, in the order asked."""
+        found = {row["name"]: job_from(row) for row in self._rows(sa.select(jobs).where(jobs.c.name.in_(names)))}
+        return [found[name] for name in names if name in found]
+
+    def next_ids(self) -> tuple[int, int]:
+        """The ids that a new job and a new run would most likely get."""
+        job_id, run_id = (self.connection.scalar(sa.select(sa.func.max(table.c.id))) or 0 for table in (jobs, runs))
+        return job_id + 1, run_id + 1
+
+    def run(self, run_id: int) -> Run:
+        return run_from(self._rows(sa.select(runs).where(runs.c.id == run_id))[0])
+
+    def run_with_key(self, key: str) -> Run | None:
+        return next(map(run_from, self._rows(sa.select(runs).where(runs.c.key == key))), None)
+
+    def version(self, digest: str) -> tuple[str, dict[str, str]]:
+        row = self._rows(sa.select(versions).where(versions.c.digest == digest))[0]
+        return row["main_file"], row["files"]
+
+    def steps(self, run_id: int) -> dict[str, StepRecord]:
+        query = sa.select(steps).where(steps.c.run_id == run_id).order_by(steps.c.start_event)
+        return {row["step_id"]: step_from(row) for row in self._rows(query)}
+
+    def last_success(self, job_ids: Sequence[int], before: datetime | None, *, as_batch: bool = False) -> Run | None:
+        """The latest counted run whose clock is earlier. `as_batch` leaves out runs that were another job's child."""
+        query = sa.select(runs).where(runs.c.counts == sa.true())
+        if before:
+            query = query.where(runs.c.clock < stored(before))
+        if as_batch:
+            query = query.where(runs.c.is_batch == sa.true())
+        query = query.order_by(runs.c.clock.desc(), runs.c.id.desc()).limit(1)
+        found = [run_from(row) for job_id in job_ids for row in self._rows(query.where(runs.c.job_id == job_id))]
+        return max(found, key=lambda run: (run.frozen.clock, run.id), default=None)
+
+    def last_step_success(
+        self, job_ids: Sequence[int], step_ids: Sequence[str], history_key: str, before: datetime
+    ) -> StepSuccess | None:
+        query = (
+            sa.select(runs.c.uuid, steps.c.step_id, steps.c.clock, runs.c.reach)
+            .join_from(steps, runs)
+            .where(steps.c.history_key == history_key, steps.c.counts == sa.true(), steps.c.clock < stored(before))
+            .order_by(steps.c.clock.desc(), steps.c.run_id.desc())
+            .limit(1)
+        )
+        found = [
+            StepSuccess(row["uuid"], row["step_id"], instant(row["clock"]), reach_from(row["reach"]))
+            for job_id, step_id in product(job_ids, step_ids)
+            for row in self._rows(query.where(steps.c.job_id == job_id, steps.c.step_id == step_id))
+        ]
+        return max(found, key=lambda success: success.clock, default=None)
+
+    def ran_since(self, run: Run, record: StepRecord) -> bool:
+        """Whether another run of the job has started this step since this run did."""
+        query = sa.select(steps.c.run_id).where(
+            steps.c.job_id == run.job_id,
+            steps.c.step_id == record.step_id,
+            steps.c.run_id != run.id,
+            steps.c.started_at > stored(record.started_at or run.started_at),
+        )
+        return bool(self._rows(query.limit(1)))
+
+    def history(self, job_ids: Sequence[int], last: int | None = None) -> Iterator[tuple[Run, list[StepRecord]]]:
+        """Runs in the order that they began, each with its steps."""
+        of_job = runs.c.job_id.in_(job_ids)
+        after = 0
+        if last is not None:
+            newest_first = sa.select(runs.c.id).where(of_job).order_by(runs.c.id.desc())
+            after = self.connection.scalar(newest_first.offset(last).limit(1)) or 0
+        page_query = sa.select(runs).where(of_job).order_by(runs.c.id).limit(_HISTORY_PAGE)
+        while page := [run_from(row) for row in self._rows(page_query.where(runs.c.id > after))]:
+            query = sa.select(steps).where(steps.c.run_id.in_([run.id for run in page]))
+            rows = self._rows(query.order_by(steps.c.run_id, steps.c.start_event))
+            by_run = {run_id: list(map(step_from, group)) for run_id, group in groupby(rows, lambda row: row["run_id"])}
+            yield from ((run, by_run.get(run.id, [])) for run in page)
+            after = page[-1].id

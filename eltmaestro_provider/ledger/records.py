@@ -1,0 +1,101 @@
+"""What the ledger holds, as plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from eltmaestro_provider.windows.compute import Reach
+from eltmaestro_provider.windows.cycles import CycleType
+from eltmaestro_provider.windows.overrides import Windows
+
+
+class Status(StrEnum):
+    RUNNING = "RUNNING"
+    COMPLETE = "COMPLETE"
+    FAILED = "FAILED"
+    TERMINATED = "TERMINATED"
+    SKIPPED = "SKIPPED"
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: int
+    name: str
+    cycle: CycleType | None
+    live_run_id: int | None
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """What a run fixed when it began, and keeps through retries and clears."""
+
+    clock: datetime
+    cycle: CycleType
+    reach: Reach
+    windows: Windows
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """Job variables changed at the trigger. A secret's value is not stored."""
+
+    @property
+    def may_count(self) -> bool:
+        return not (self.windows.narrowed or self.variables)
+
+
+@dataclass(frozen=True)
+class Owner:
+    """What drives a run. Without a DAG run, it is an `eltmaestro run` process."""
+
+    key: str
+    dag_id: str | None = None
+    dag_run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    uuid: str
+    job_id: int
+    parent_id: int | None
+    owner: Owner
+    version: str | None
+    frozen: Frozen
+    status: Status
+    counts: bool
+    token: int
+    reopened: bool
+    message: str | None
+    started_at: datetime
+    active_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    step_id: str
+    status: Status
+    fused: tuple[str, ...] = ()
+    """The steps whose rows the task took, which share its status."""
+    history_key: str = ""
+    disabled: bool = False
+    scope_suppressed: bool = False
+    """The task needed an earlier window, and an override stood in the way."""
+    row_count: int | None = None
+    output: Mapping[str, Any] = field(default_factory=dict)
+    message: str | None = None
+    start_event: int = 0
+    end_event: int | None = None
+    """Events number a run's starts and ends in order, which the clocks of several workers cannot."""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class StepSuccess:
+    run_uuid: str
+    step_id: str
+    clock: datetime
+    reach: Reach

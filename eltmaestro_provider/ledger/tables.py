@@ -1,0 +1,81 @@
+"""The ledger's tables as they are today. A change here needs a migration. Instants are stored in UTC."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+_Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+jobs = sa.Table(
+    "eltmaestro_jobs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.String(250), nullable=False, unique=True),
+    sa.Column("cycle_code", sa.String(50)),
+    sa.Column("cycle_day", sa.Integer),
+    sa.Column("live_run_id", _Id),
+    sa.Column("last_token", sa.BigInteger, nullable=False),
+)
+
+versions = sa.Table(
+    "eltmaestro_versions",
+    metadata,
+    sa.Column("digest", sa.String(64), primary_key=True),
+    sa.Column("job_id", sa.ForeignKey(jobs.c.id), nullable=False),
+    sa.Column("main_file", sa.Text, nullable=False),
+    sa.Column("files", sa.JSON, nullable=False),
+    sa.Column("stored_at", sa.DateTime, nullable=False),
+)
+
+runs = sa.Table(
+    "eltmaestro_runs",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("uuid", sa.String(36), nullable=False),
+    sa.Column("key", sa.String(1000), nullable=False, unique=True),
+    sa.Column("job_id", sa.ForeignKey(jobs.c.id), nullable=False),
+    sa.Column("parent_id", _Id, index=True),
+    sa.Column("is_batch", sa.Boolean, nullable=False),
+    sa.Column("version", sa.ForeignKey(versions.c.digest)),
+    sa.Column("dag_id", sa.String(250)),
+    sa.Column("dag_run_id", sa.String(250)),
+    sa.Column("status", sa.String(20), nullable=False),
+    sa.Column("counts", sa.Boolean, nullable=False),
+    sa.Column("token", sa.BigInteger, nullable=False),
+    sa.Column("reopened", sa.Boolean, nullable=False),
+    sa.Column("events", sa.Integer, nullable=False),
+    sa.Column("clock", sa.DateTime, nullable=False),
+    sa.Column("reach", sa.JSON, nullable=False),
+    sa.Column("frozen", sa.JSON, nullable=False),
+    sa.Column("message", sa.Text),
+    sa.Column("started_at", sa.DateTime, nullable=False),
+    sa.Column("active_at", sa.DateTime, nullable=False),
+    sa.Column("ended_at", sa.DateTime),
+    sa.Index("eltmaestro_runs_job_success", "job_id", "counts", "clock", "id"),
+    sa.Index("eltmaestro_runs_batch_success", "job_id", "is_batch", "counts", "clock", "id"),
+    sqlite_autoincrement=True,
+)
+
+steps = sa.Table(
+    "eltmaestro_steps",
+    metadata,
+    sa.Column("run_id", sa.ForeignKey(runs.c.id), primary_key=True),
+    sa.Column("step_id", sa.String(250), primary_key=True),
+    sa.Column("job_id", sa.Integer, nullable=False),
+    sa.Column("history_key", sa.String(64), nullable=False),
+    sa.Column("clock", sa.DateTime, nullable=False),
+    sa.Column("status", sa.String(20), nullable=False),
+    sa.Column("counts", sa.Boolean, nullable=False),
+    sa.Column("fused", sa.JSON, nullable=False),
+    sa.Column("disabled", sa.Boolean, nullable=False),
+    sa.Column("scope_suppressed", sa.Boolean, nullable=False),
+    sa.Column("start_event", sa.Integer, nullable=False),
+    sa.Column("end_event", sa.Integer),
+    sa.Column("row_count", sa.BigInteger),
+    sa.Column("output", sa.JSON, nullable=False),
+    sa.Column("message", sa.Text),
+    sa.Column("started_at", sa.DateTime),
+    sa.Column("ended_at", sa.DateTime),
+    sa.Index("eltmaestro_steps_success", "job_id", "step_id", "history_key", "counts", "clock", "run_id"),
+)

@@ -1,0 +1,130 @@
+"""Changes to the ledger, each inside the caller's transaction. Lock a job before any of its runs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import uuid
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from eltmaestro_provider.ledger.encoding import STEP_FIELDS, frozen_columns, job_from, stored
+from eltmaestro_provider.ledger.reader import Reader
+from eltmaestro_provider.ledger.records import Frozen, JobRecord, Owner, Run, Status, StepRecord
+from eltmaestro_provider.ledger.tables import jobs, runs, steps, versions
+from eltmaestro_provider.windows.cycles import CycleType
+
+
+def _now() -> datetime:
+    return stored(datetime.now(UTC))
+
+
+class Writer(Reader):
+    def _insert_if_absent(self, table: sa.Table, **values: Any) -> None:
+        insert = sqlite.insert if self.connection.dialect.name == "sqlite" else postgresql.insert
+        self.connection.execute(insert(table).values(values).on_conflict_do_nothing())
+
+    def _update_job(self, job_id: int, **values: Any) -> None:
+        self.connection.execute(jobs.update().where(jobs.c.id == job_id).values(values))
+
+    def _update_run(self, run_id: int, **values: Any) -> None:
+        self.connection.execute(runs.update().where(runs.c.id == run_id).values(active_at=_now(), **values))
+
+    def lock_job(self, name: str) -> JobRecord:
+        """Enter the job if it is new, and keep others from beginning or ending its runs."""
+        query = sa.select(jobs).where(jobs.c.name == name).with_for_update(key_share=True)
+        if not (found := self._rows(query)):
+            self._insert_if_absent(jobs, name=name, last_token=0)
+        return job_from((found or self._rows(query))[0])
+
+    def store_cycle(self, job_id: int, cycle: CycleType) -> None:
+        self._update_job(job_id, cycle_code=cycle.code, cycle_day=cycle.day)
+
+    def store_version(self, job_id: int, main_file: str, files: Mapping[str, str]) -> str:
+        digest = hashlib.sha256(json.dumps([main_file, files], sort_keys=True).encode()).hexdigest()
+        self._insert_if_absent(
+            versions, digest=digest, job_id=job_id, main_file=main_file, files=dict(files), stored_at=_now()
+        )
+        return digest
+
+    def _next_token(self, job_id: int) -> int:
+        # Drawn from the time, so that a new or restored ledger still outranks the fences its warehouses hold.
+        last: int = self.connection.execute(sa.select(jobs.c.last_token).where(jobs.c.id == job_id)).scalar_one()
+        token = max(last + 1, int(datetime.now(UTC).timestamp() * 1_000_000))
+        self._update_job(job_id, last_token=token)
+        return token
+
+    def open_run(
+        self, job_id: int, owner: Owner, frozen: Frozen, version: str | None, parent_id: int | None = None
+    ) -> Run:
+        insert = runs.insert().values(
+            uuid=str(uuid.uuid4()),
+            key=owner.key,
+            job_id=job_id,
+            parent_id=parent_id,
+            is_batch=parent_id is None,
+            version=version,
+            dag_id=owner.dag_id,
+            dag_run_id=owner.dag_run_id,
+            status=Status.RUNNING,
+            counts=False,
+            token=self._next_token(job_id),
+            reopened=False,
+            events=0,
+            started_at=_now(),
+            active_at=_now(),
+            **frozen_columns(frozen),
+        )
+        run_id: int = self.connection.execute(insert.returning(runs.c.id)).scalar_one()
+        self._update_job(job_id, live_run_id=run_id)
+        return self.run(run_id)
+
+    def reopen_run(self, run: Run) -> Run:
+        token = self._next_token(run.job_id)
+        self._update_run(run.id, status=Status.RUNNING, token=token, reopened=True, ended_at=None, message=None)
+        self._update_job(run.job_id, live_run_id=run.id)
+        return self.run(run.id)
+
+    def close_run(self, run: Run, status: Status, message: str | None = None, *, counts: bool = False) -> Run:
+        release = jobs.update().where(jobs.c.id == run.job_id, jobs.c.live_run_id == run.id)
+        self.connection.execute(release.values(live_run_id=None))
+        self._update_run(run.id, status=status, counts=counts, message=message, ended_at=_now())
+        unfinished = steps.update().where(steps.c.run_id == run.id, steps.c.status == Status.RUNNING)
+        self.connection.execute(unfinished.values(status=Status.TERMINATED, ended_at=_now()))
+        self.count_steps(run, ())
+        return self.run(run.id)
+
+    def count_steps(self, run: Run, step_ids: Collection[str]) -> None:
+        """Make this run the last success of these tasks, and of no other."""
+        counts = steps.c.step_id.in_(step_ids)
+        self.connection.execute(steps.update().where(steps.c.run_id == run.id).values(counts=counts))
+
+    def next_event(self, run: Run) -> int | None:
+        """Lock the run and number its next event. None if it is no longer live under this token."""
+        update = (
+            runs.update()
+            .where(runs.c.id == run.id, runs.c.token == run.token, runs.c.status == Status.RUNNING)
+            .values(events=runs.c.events + 1, active_at=_now())
+        )
+        return self.connection.execute(update.returning(runs.c.events)).scalar()
+
+    def record_step(self, run: Run, record: StepRecord) -> None:
+        self.connection.execute(steps.delete().where(steps.c.run_id == run.id, steps.c.step_id == record.step_id))
+        insert = steps.insert().values(
+            run_id=run.id,
+            job_id=run.job_id,
+            clock=stored(run.frozen.clock),
+            counts=False,
+            status=record.status,
+            fused=list(record.fused),
+            start_event=record.start_event,
+            end_event=record.end_event,
+            started_at=record.started_at and stored(record.started_at),
+            ended_at=record.ended_at and stored(record.ended_at),
+            **{name: getattr(record, name) for name in STEP_FIELDS},
+        )
+        self.connection.execute(insert)

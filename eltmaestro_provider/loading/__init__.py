@@ -1,0 +1,1 @@
+"""Stage, check, publish: how rows reach a table, written once for every platform."""

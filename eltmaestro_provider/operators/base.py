@@ -1,0 +1,45 @@
+"""What the tasks of a job have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowRescheduleException
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.hooks.cutoff import CutoffHook
+from eltmaestro_provider.runtime.liveness import Busy
+
+_WAIT_FOR_OTHER_RUN = timedelta(seconds=10)
+
+
+class JobTaskOperator(BaseOperator):
+    """A task that works on its DAG run's run in the ledger."""
+
+    ui_color = "#dcebe6"
+    shallow_copy_attrs: Sequence[str] = ("_cancellation",)
+
+    def __init__(self, *, folder: Path, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.folder = folder
+        self._cancellation: Cancellation | None = None
+
+    def execute(self, context: Context) -> Any:
+        self._cancellation = Cancellation()
+        try:
+            with CutoffHook(context) as hook:
+                return self.work(hook, self._cancellation)
+        except Busy as busy:
+            self.log.info("Waiting: %s", busy.cause)
+            raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_OTHER_RUN) from busy
+
+    def work(self, hook: CutoffHook, cancellation: Cancellation) -> Any:
+        raise NotImplementedError
+
+    def on_kill(self) -> None:
+        if self._cancellation:
+            self._cancellation.cancel()

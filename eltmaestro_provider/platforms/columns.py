@@ -1,0 +1,62 @@
+"""Columns, and the families of type that behave alike across platforms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from eltmaestro_provider.errors import EltError, suggest
+
+
+class Family(Enum):
+    """Each value matches the type names that catalogs report."""
+
+    TEXT = r"text|varchar|character varying|character|bpchar|citext|name"
+    INTEGER = r"u?(?:tiny|small|big|huge)?int|u?integer"
+    DECIMAL = r"numeric|decimal"
+    FLOAT = r"real|float|double|double precision"
+    DATE = r"date"
+    TIMESTAMP = r"timestamp(?: without time zone|_s|_ms|_ns)?"
+    ZONED = r"timestamp with time zone"
+    JSON = r"jsonb?"
+    NULL = r'"null"'
+    OTHER = r".*"
+
+
+NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT)
+TIMES = (Family.DATE, Family.TIMESTAMP, Family.ZONED)
+_PARAMETERS = re.compile(r"\((\d+)(?:,\s*(-?\d+))?\)")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+
+    @cached_property
+    def family(self) -> Family:
+        bare = _PARAMETERS.sub("", self.type).lower()
+        return next(family for family in Family if re.fullmatch(family.value, bare, re.DOTALL))
+
+    @property
+    def size(self) -> int | None:
+        """A text's length or a number's precision, where the type states one."""
+        return int(match[1]) if (match := _PARAMETERS.search(self.type)) else None
+
+
+def match_column(name: str, columns: Sequence[Column]) -> Column | None:
+    """The column with this name or, failing that, the one that differs only by letter case."""
+    exact = [column for column in columns if column.name == name]
+    matches = exact or [column for column in columns if column.name.casefold() == name.casefold()]
+    if len(matches) > 1:
+        raise EltError(f"{name} could be {' or '.join(column.name for column in matches)}", "match its letter case")
+    return matches[0] if matches else None
+
+
+def require_column(name: str, columns: Sequence[Column], role: str) -> Column:
+    if column := match_column(name, columns):
+        return column
+    raise EltError(f"the input has no column {name}, named in {role}", suggest(name, [c.name for c in columns]))

@@ -1,0 +1,38 @@
+"""DuckDB, embedded in the worker's process."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eltmaestro_provider.platforms.platform import Platform, SessionRequest
+from eltmaestro_provider.variables.sql_syntax import SqlSyntax
+
+if TYPE_CHECKING:
+    from eltmaestro_provider.platforms.session import Session
+
+
+class DuckDB(Platform):
+    code = "DUCKDB"
+    dialect = "duckdb"
+    connection_types = ("duckdb",)
+    syntax = SqlSyntax()
+    max_name_bytes = None
+    bulk_load = "CREATE TEMPORARY TABLE {table} AS SELECT {columns} FROM eltmaestro_arrow_stream"
+
+    def fold(self, name: str) -> str:
+        return name
+
+    def open(self, request: SessionRequest) -> Session:
+        from eltmaestro_provider.platforms.duckdb.session import DuckDBSession
+
+        return DuckDBSession(self, request)
+
+    def database_name(self, hook: Any) -> str:
+        return Path(hook.get_database().partition("?")[0].removeprefix("md:")).name.partition(".")[0]
+
+    def embedded_connection(self, folder: Path) -> dict[str, str]:
+        return {"conn_type": "duckdb", "host": str(folder / "warehouse.duckdb")}
+
+
+PLATFORM = DuckDB()

@@ -1,0 +1,38 @@
+"""PostgreSQL."""
+
+from __future__ import annotations
+
+import string
+from typing import TYPE_CHECKING, Any
+
+from eltmaestro_provider.platforms.platform import Platform, SessionRequest
+from eltmaestro_provider.variables.sql_syntax import SqlSyntax
+
+if TYPE_CHECKING:
+    from eltmaestro_provider.platforms.session import Session
+
+# PostgreSQL folds only ASCII letters in a UTF-8 database.
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class Postgres(Platform):
+    code = "POSTGRES"
+    dialect = "postgres"
+    connection_types = ("postgres",)
+    syntax = SqlSyntax()
+    max_name_bytes = 63
+    bulk_load = "COPY {table} FROM STDIN (FORMAT csv)"
+
+    def fold(self, name: str) -> str:
+        return name.translate(_LOWER)
+
+    def open(self, request: SessionRequest) -> Session:
+        from eltmaestro_provider.platforms.postgres.session import PostgresSession
+
+        return PostgresSession(self, request)
+
+    def database_name(self, hook: Any) -> str:
+        return str(hook.connection.schema or hook.connection.login or "")
+
+
+PLATFORM = Postgres()

@@ -1,0 +1,121 @@
+"""An open connection to a platform: the few things that loading needs, each done the platform's own way."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.platforms.columns import Column
+from eltmaestro_provider.platforms.platform import Platform, TableName
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class DatabaseError(EltError):
+    """The database's own message, less its quotation of the SQL, which could hold part of a secret."""
+
+    def __init__(self, cause: str, remedy: str = "", line: int | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.line = line
+        """Lines of the statement before the fault, where the database says."""
+
+
+class Session(ABC):
+    """Statements commit one by one, except inside `transaction`."""
+
+    def __init__(self, platform: Platform, cancellation: Cancellation) -> None:
+        self.platform = platform
+        self.cancellation = cancellation
+        self._temporary_names = (f"eltmaestro_stage_{number}" for number in count(1))
+
+    @abstractmethod
+    def execute(self, sql: str) -> int | None:
+        """Run one statement as written, and return the number of rows that it changed, if it is that kind."""
+
+    @abstractmethod
+    def rows(self, sql: str, limit: int | None = None) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def roll_back(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def columns(self, table: TableName) -> list[Column]:
+        """Empty if there is no such table."""
+
+    @abstractmethod
+    def primary_key(self, table: TableName) -> list[str]: ...
+
+    @abstractmethod
+    def cascading_tables(self, table: TableName) -> list[str]:
+        """The other tables whose rows a delete from this one would change."""
+
+    @abstractmethod
+    def create_schema(self, table: TableName) -> None:
+        """Create the table's schema if it is missing."""
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Keep other loads from taking this name until the transaction ends."""
+
+    @abstractmethod
+    def has_written(self) -> bool:
+        """False only if this transaction surely changed nothing."""
+
+    @abstractmethod
+    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
+        """Wait for open transactions whose rows may be stamped before this wall time."""
+
+    @abstractmethod
+    def stage_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> TableName:
+        """Load rows into a new temporary table by the bulk path."""
+
+    @abstractmethod
+    def temporary(self, name: str) -> TableName: ...
+
+    @abstractmethod
+    def exact_number(self, text_sql: str) -> str:
+        """SQL for a number's text as the widest exact type."""
+
+    def prepare_stage(self, stage: TableName) -> None:  # noqa: B027
+        """Tell the planner about a filled temporary table, where it needs telling."""
+
+    def value(self, sql: str) -> Any:
+        rows = self.rows(sql, limit=1)
+        return rows[0][0] if rows else None
+
+    def current_names(self) -> tuple[str, str]:
+        database, schema = self.rows("SELECT current_database(), current_schema()")[0]
+        return database, schema or ""
+
+    def new_temporary(self) -> TableName:
+        return self.temporary(next(self._temporary_names))
+
+    def stage_query(self, query: str) -> TableName:
+        stage = self.new_temporary()
+        self.execute(f"CREATE TEMPORARY TABLE {self.platform.quote(stage.name)} AS {query}")
+        return stage
+
+    def describe(self, query: str) -> list[Column]:
+        """The columns that a query gives, found without running it."""
+        return self.columns(self.stage_query(f"SELECT * FROM (\n{query}\n) AS described LIMIT 0"))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(Exception):  # A lost connection has rolled back already.
+                self.roll_back()
+            raise

@@ -1,0 +1,72 @@
+"""What Airflow's provider manager reads. Airflow imports this while it starts, so it imports nothing of Airflow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def _option(description: str, default: str, example: str | None = None, kind: str = "string") -> dict[str, Any]:
+    return {"description": description, "version_added": "0.1.0", "type": kind, "example": example, "default": default}
+
+
+OPTIONS = {
+    "ledger_conn_id": _option(
+        "The connection that holds the ledger, of type postgres or sqlite. If empty, `eltmaestro_default` is used "
+        "where it exists, and otherwise a SQLite file under AIRFLOW_HOME.",
+        "",
+        "eltmaestro_default",
+    ),
+    "config_folder": _option(
+        "The folder in which `<platform>/system.cfg` overrides a platform's variables. If empty, "
+        "`eltmaestro/config` under AIRFLOW_HOME.",
+        "",
+        "/etc/eltmaestro",
+    ),
+    "fiscal_year_start": _option("The first day of the fiscal year, as MM-DD.", "01-01", "04-01"),
+    "fiscal_weeks": _option(
+        "The weeks in each month of a fiscal quarter: 4-4-5, 4-5-4 or 5-4-4. If empty, fiscal months are calendar "
+        "months. If set, the year starts on the `fiscal_week_start` nearest to `fiscal_year_start`.",
+        "",
+        "4-4-5",
+    ),
+    "fiscal_week_start": _option("The first day of the week when `fiscal_weeks` is set.", "monday", "sunday"),
+    "cycle_types": _option(
+        "The site's own cycle types, as `CODE=cron` entries on separate lines or between semicolons.",
+        "",
+        "SHIFT=0 6,14,22 * * *",
+    ),
+    "calendars": _option(
+        "Schedules that jobs share by `<schedule calendar=>`, written like `cycle_types`.",
+        "",
+        "nightly=0 3 * * *; weekdays=0 7 * * 1-5",
+    ),
+    "lock_wait_seconds": _option(
+        "How long a step waits for a DuckDB file that another process holds.", "3600", kind="integer"
+    ),
+    "writer_wait_seconds": _option(
+        "How long a windowed read on PostgreSQL waits for transactions that began before the window's end.",
+        "600",
+        kind="integer",
+    ),
+    "abandoned_after_seconds": _option(
+        "How long a run may be silent before the next run closes it, when nothing else can tell if it is alive.",
+        "21600",
+        kind="integer",
+    ),
+    "run_parallelism": _option("How many steps `eltmaestro run` runs at once.", "4", kind="integer"),
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    return {
+        "package-name": "eltmaestro-provider",
+        "name": "ELTMaestro",
+        "description": "Incremental ELT jobs, written as XML, as DAGs.",
+        "config": {"eltmaestro": {"description": "Settings of the ELTMaestro provider.", "options": OPTIONS}},
+        "hooks": [
+            {
+                "integration-name": "ELTMaestro",
+                "python-modules": ["eltmaestro_provider.hooks.cutoff", "eltmaestro_provider.hooks.platform"],
+            }
+        ],
+    }

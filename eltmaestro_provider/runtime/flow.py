@@ -1,0 +1,91 @@
+"""Reading a run's step records against its arrows: which tasks may run, and what became of each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from eltmaestro_provider.job.plan import Plan, Task
+from eltmaestro_provider.ledger.records import Status, StepRecord
+
+
+class State(Enum):
+    DONE = auto()
+    PASSED_OVER = auto()
+    SKIPPED = auto()
+    FAILED = auto()
+    STOPPED = auto()
+    """Its turn came, but it was stopped or left no record."""
+
+
+FAILURES = (State.FAILED, State.STOPPED)
+
+
+class Flow:
+    """It holds only for tasks whose turn has come: one that is still running reads as failed."""
+
+    def __init__(self, plan: Plan, records: Mapping[str, StepRecord]) -> None:
+        self.plan = plan
+        self.records = records
+        self.states: dict[str, State] = {}
+        self._failure_reached: set[str] = set()
+        for task in plan.tasks.values():
+            self.states[task.id] = state = self._state(task)
+            if state in FAILURES or self.follows_failure(task):
+                self._failure_reached.add(task.id)
+
+    def follows_failure(self, task: Task) -> bool:
+        return not self._failure_reached.isdisjoint(task.after)
+
+    def may_run(self, task: Task) -> bool:
+        triggered = not task.on_failure or not self._failure_reached.isdisjoint(task.on_failure)
+        return triggered and all(map(self._lets_others_run, task.after))
+
+    def _lets_others_run(self, task_id: str) -> bool:
+        state = self.states[task_id]
+        goes_on = state in FAILURES and self.plan.tasks[task_id].setting("continue_on_failure")
+        return goes_on or state in (State.DONE, State.PASSED_OVER)
+
+    def _state(self, task: Task) -> State:
+        record = self.records.get(task.id)
+        if record is None or record.started_at is None:
+            return State.STOPPED if self.may_run(task) else State.SKIPPED
+        if record.status is Status.COMPLETE:
+            return State.DONE
+        if record.status is Status.SKIPPED:
+            return State.PASSED_OVER if record.disabled else State.SKIPPED
+        if task.id in self.plan.handlers and not self.may_run(task):
+            return State.SKIPPED  # The failure that it once answered has been cleared since.
+        return State.STOPPED if record.status is Status.TERMINATED else State.FAILED
+
+    @property
+    def failures(self) -> list[str]:
+        return [task_id for task_id, state in self.states.items() if state in FAILURES]
+
+    @property
+    def status(self) -> Status:
+        states = {self.states[task_id] for task_id in self.failures}
+        return Status.FAILED if State.FAILED in states else Status.TERMINATED if states else Status.COMPLETE
+
+    @property
+    def ran_in_order(self) -> bool:
+        """False if a step was run again and those after it were not, so that they saw its earlier work."""
+        done = {task_id: self.records[task_id] for task_id, state in self.states.items() if state is State.DONE}
+        latest_end: dict[str, int] = {}
+        for task in self.plan.tasks.values():
+            latest_end[task.id] = max((latest_end[other] for other in task.after), default=0)
+            if (record := done.get(task.id)) and task.id not in self.plan.handlers:
+                if record.start_event < latest_end[task.id]:
+                    return False
+                latest_end[task.id] = record.end_event or 0
+        return True
+
+    @property
+    def followed_through(self) -> set[str]:
+        """The tasks after which every step on success arrows completed."""
+        found: set[str] = set()
+        for task_id in reversed(list(self.plan.tasks)):
+            followers = (other for other in self.plan.followers[task_id] if other not in self.plan.handlers)
+            if all(self.states[other] is State.DONE and other in found for other in followers):
+                found.add(task_id)
+        return found

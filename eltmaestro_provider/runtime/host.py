@@ -1,0 +1,56 @@
+"""What a run needs from the world around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+from zoneinfo import ZoneInfo
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.job.checks import Need
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.ledger.ledger import Ledger
+from eltmaestro_provider.ledger.records import Owner
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.variables.resolver import RenderJinja
+from eltmaestro_provider.variables.scope import Value
+from eltmaestro_provider.variables.secrets import Secrets
+
+
+class Connections(Protocol):
+    """A connection id of None means the platform's embedded database."""
+
+    def check(self, need: Need) -> None: ...
+
+    def platform(self, conn_id: str, preferred: Platform) -> Platform: ...
+
+    def database_name(self, conn_id: str | None, platform: Platform) -> str: ...
+
+    def open(self, conn_id: str | None, platform: Platform, zone: ZoneInfo, cancellation: Cancellation) -> Session: ...
+
+    def external(self, name: str) -> Value: ...
+
+
+@dataclass(frozen=True)
+class Host:
+    site: Site
+    ledger: Ledger
+    connections: Connections
+    secrets: Secrets
+    is_dag_run_live: Callable[[Owner], bool | None]
+    """None if Airflow cannot say."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One try of one Airflow task."""
+
+    owner: Owner
+    conf: Mapping[str, Any]
+    render_jinja: RenderJinja
+    attempt: int = 0
+    """The same across retries, and higher each time a person clears the task."""
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    show: Callable[[str], None] = lambda text: None

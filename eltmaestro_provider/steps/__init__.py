@@ -1,0 +1,1 @@
+"""One module a step: its fields, its checks and what it does. `base/` holds what they share."""

@@ -1,0 +1,81 @@
+"""What a step is given to work with."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.loading.receipts import Claim, Receipts
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.variables.resolver import Resolver, Text
+from eltmaestro_provider.variables.scope import Value
+from eltmaestro_provider.variables.text import shown_value
+from eltmaestro_provider.windows import names
+from eltmaestro_provider.windows.compute import Times
+from eltmaestro_provider.windows.walltime import parse_timestamp
+
+if TYPE_CHECKING:
+    from eltmaestro_provider.steps.base.step import RowStep, Step
+
+
+def _final_value(resolver: Resolver, text: Text) -> tuple[str, bool]:
+    return resolver.text(text), False
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepContext:
+    platform: Platform
+    folder: Path
+    """Where relative paths start."""
+    jinja: bool | None
+    resolver: Resolver
+    sources: Mapping[str, RowStep]
+    read_file: Callable[[str], Text]
+    """A text file that belongs to the job, in the version that the run began with."""
+    platform_of: Callable[[str], Platform]
+    resolve_attribute: Callable[[Resolver, Text], tuple[str, bool]] = _final_value
+
+    def for_step(self, step: Step) -> Self:
+        """The context with `$STEPID` set. Used variables go on being noted in the same record."""
+        return replace(self, resolver=self.resolver.under({"STEPID": Value(step.id)}))
+
+    def setting(self, name: str) -> str:
+        return shown_value(self.resolver.scope, name)
+
+    def time(self, name: str) -> datetime:
+        return parse_timestamp(self.resolver.text(Text(f"${name}")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext(StepContext):
+    session: Callable[[str | None], Session]
+    """The task's session on a connection, or with None on the job's own."""
+    claim: Claim
+    cancellation: Cancellation
+    log: logging.LoggerAdapter[logging.Logger]
+    show: Callable[[str], None]
+    """Puts what the step is about to execute in the log and in Airflow's Rendered Template view."""
+    times: Times
+    clock: datetime
+    writer_wait_seconds: float
+    chosen_by: Callable[[], frozenset[str]]
+    """The window variables that choose the task's input, directly or through a staging table."""
+
+    def receipts(self, session: Session) -> Receipts:
+        return Receipts(session, self.setting("SYSTEM_BOOKKEEPING_SCHEMA"))
+
+    def wait_for_writers(self, session: Session, sql: str) -> None:
+        """If the task has used a window, let rows stamped inside it commit before the SQL reads them."""
+        used = self.resolver.used
+        ends = [self.times[bounds.end] for bounds in names.WINDOWS.values() if used.intersection(bounds)]
+        ends += [self.times[names.VALIDITY.end]] if names.PERIOD in used else []
+        ends += [self.clock] if used.intersection(map(names.last_success, names.SCOPES)) else []
+        if ends and re.search(r"\b(?:from|using|call|table)\b", sql, re.IGNORECASE):
+            session.wait_for_writers(min(max(ends), self.clock), self.writer_wait_seconds)

@@ -1,0 +1,20 @@
+"""Stand-in values for windows and watermarks, each its own, so that checks can find them in resolved SQL."""
+
+from __future__ import annotations
+
+import re
+
+from eltmaestro_provider.windows import names
+
+WATERMARKS = tuple(f"{scope}_{side}_WATERMARK_VALUE" for scope in names.SCOPES for side in ("HIGH", "LOW"))
+MARKERS = {
+    **{name: f"1971-07-17 17:17:{index:02}" for index, name in enumerate((*names.STARTS, *names.ENDS))},
+    # A watermark may be a number that stands outside quotes.
+    **{name: f"19710717171{index}" for index, name in enumerate(WATERMARKS)},
+}
+_NAME_OF = {marker: name for name, marker in MARKERS.items()}
+_MARKER = re.compile(r"1971-07-17 17:17:\d\d|19710717171\d")
+
+
+def marked_in(text: str) -> frozenset[str]:
+    return frozenset(_NAME_OF[marker] for marker in _MARKER.findall(text) if marker in _NAME_OF)

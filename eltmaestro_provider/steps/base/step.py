@@ -1,0 +1,103 @@
+"""The two kinds of step: those that give rows, and those that act."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from eltmaestro_provider.elements.binding import Binder
+from eltmaestro_provider.elements.fields import Element, Resolved, attribute
+from eltmaestro_provider.elements.kinds import BOOLEAN, COUNT, DURATION, NAMES, TEXT, matching
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.ledger.records import StepSuccess
+from eltmaestro_provider.steps.base.writes import Write
+
+if TYPE_CHECKING:
+    from eltmaestro_provider.steps.base.context import RunContext, StepContext
+    from eltmaestro_provider.steps.base.fusion import Fusion
+
+STEP_ID = matching("[A-Za-z0-9][A-Za-z0-9_\\-]{0,99}", "use up to 100 letters, digits, _ and -, from a letter or digit")
+_FIXED, _SHAPING = Resolved.NEVER, Resolved.AT_PARSE
+
+
+class Caution(EltError):
+    """A finding that `check` shows, and that stops nothing."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rows: int | None = None
+    note: str = ""
+    skipped: bool = False
+    output: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Element):
+    id: str = attribute(STEP_ID, "The step's name, which keys its history.", resolved=_FIXED)
+    label: str | None = attribute(TEXT, "The name that Airflow shows.", None)
+    enabled: bool = attribute(BOOLEAN, "A disabled step is passed over, and catches up later.", True)
+    after: tuple[str, ...] = attribute(NAMES, "Run when all of these steps have completed.", (), resolved=_FIXED)
+    on_failure: tuple[str, ...] = attribute(
+        NAMES, "Run when one of these steps, or a step before it, has failed.", (), resolved=_FIXED
+    )
+    continue_on_failure: bool = attribute(
+        BOOLEAN, "Let later steps run after a failure. The run still fails.", False, resolved=_SHAPING
+    )
+    retries: int = attribute(COUNT, "How many more times to try after a failure.", 0, resolved=_SHAPING)
+    retry_delay: timedelta | None = attribute(DURATION, "The wait before a retry: 10s.", None, resolved=_SHAPING)
+    timeout: timedelta | None = attribute(DURATION, "Stop the step, and fail it, after this long.", None)
+    pool: str | None = attribute(TEXT, "The Airflow pool.", None, resolved=_SHAPING)
+    queue: str | None = attribute(TEXT, "The executor's queue.", None, resolved=_SHAPING)
+    formerly: tuple[str, ...] = attribute(NAMES, "Earlier ids, whose history the step keeps.", (), resolved=_FIXED)
+    jinja: bool | None = attribute(BOOLEAN, "Render the step's texts with Jinja first.", None, resolved=_FIXED)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The steps whose rows this one takes."""
+        return ()
+
+    @property
+    def connections(self) -> tuple[str, ...]:
+        """The connections that the step uses besides the job's own."""
+        return ()
+
+    def check(self, context: StepContext) -> None:
+        """Raise for what is wrong with the step, without connecting. The context's values are stand-ins."""
+
+    def resolved(self, context: StepContext) -> Self:
+        """The step with its attributes read again, under the context's variables."""
+        return Binder(partial(context.resolve_attribute, context.resolver), context.jinja).bind(type(self), self.node)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowStep(Step, ABC):
+    """It has no task of its own, but fuses into each step that takes its rows."""
+
+    @abstractmethod
+    def select(self, fusion: Fusion) -> str:
+        """A query for the step's rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action(Step, ABC):
+    """It runs as one task."""
+
+    @abstractmethod
+    def run(self, context: RunContext) -> Outcome: ...
+
+    @abstractmethod
+    def render(self, context: StepContext) -> str:
+        """What a run would execute, found without connecting."""
+
+    def writes(self, context: StepContext) -> Iterable[Write]:
+        """What the step does to tables, for the checks that follow rows from step to step."""
+        return ()
+
+    def lost_history(self, context: RunContext, last: StepSuccess) -> str | None:
+        """Why what the step's last success loaded is gone, if it is."""
+        return None

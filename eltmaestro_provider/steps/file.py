@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+import glob
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+
+from eltmaestro_provider.elements.fields import Element, Resolved, attribute, child
+from eltmaestro_provider.elements.kinds import COUNT, EXACT_TEXT, TEXT, choice, matching, one_of
+from eltmaestro_provider.errors import EltError, located
+from eltmaestro_provider.loading.fit import require_fit
+from eltmaestro_provider.loading.publish import conformed
+from eltmaestro_provider.platforms.columns import Column, Family, require_column
+from eltmaestro_provider.platforms.platform import TableName
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.context import StepContext
+from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
+from eltmaestro_provider.steps.base.step import Caution, RowStep
+from eltmaestro_provider.transfer.options import FileFormat, FileOptions
+from eltmaestro_provider.variables.resolver import Text
+
+_SQL_TYPE = matching(
+    r"[A-Za-z][A-Za-z0-9_ .]*(\([0-9, ]+\))?[A-Za-z \[\]]*", "write a SQL type, such as text or decimal(12,2)"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileColumn(Element):
+    """Fixes the type of one column."""
+
+    tag = "column"
+    name: str = attribute(TEXT, "The column's header.")
+    type: str = attribute(_SQL_TYPE, "A SQL type. A value that does not fit it is an error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class File(RowStep):
+    """The rows of local CSV or Parquet files."""
+
+    tag = "file"
+    path: Text = attribute(TEXT, "A path or glob, from the job's folder.", resolved=Resolved.BY_STEP)
+    format: FileFormat | None = attribute(choice(FileFormat), "By default, the extension says.", None)
+    delimiter: str | None = attribute(EXACT_TEXT, "One character, or tab. By default, the file shows it.", None)
+    encoding: str = attribute(TEXT, "The text encoding.", "utf-8")
+    skip_rows: int | None = attribute(COUNT, "Lines above the header. By default, the file shows it.", None)
+    null_text: str | None = attribute(EXACT_TEXT, "An unquoted text that means NULL, such as NA.", None)
+    date_format: str | None = attribute(TEXT, "How dates are spelt, such as dd/MM/yyyy.", None)
+    decimal_separator: str | None = attribute(one_of({".": ".", ",": ","}), "The decimal mark.", None)
+    skips_if_none: bool = attribute(
+        one_of({"fail": False, "skip": True}), "What to do when no file matches.", False, xml_name="ifNone"
+    )
+    columns: tuple[FileColumn, ...] = child(FileColumn, ())
+
+    def check(self, context: StepContext) -> None:
+        pattern = context.resolver.pattern(self.path)
+        if "://" in pattern:
+            raise EltError(f"{pattern} is not a local path", "copy the file to the worker in an earlier step")
+        if self.path.is_constant and not (self.after or self.skips_if_none or _matches(context.folder, pattern)):
+            raise Caution(f"no file matches {pattern} yet", "the load fails unless one does by then")
+
+    def select(self, fusion: Fusion) -> str:
+        pattern = fusion.context.resolver.pattern(self.path)
+        return fusion.from_stage(self.id, f"the rows of {pattern}", partial(self._stage, fusion, pattern))
+
+    def _stage(self, fusion: Fusion, pattern: str, session: Session) -> TableName:
+        import pyarrow as pa
+
+        from eltmaestro_provider.transfer.files import read_files
+
+        folder = fusion.context.folder
+        paths = _matches(folder, pattern)
+        if not paths and self.skips_if_none:
+            raise NoRows(f"no file matches {pattern}")
+        if not paths:
+            raise EltError(f"no file matches {pattern} in {folder}", 'correct the path, or set ifNone="skip"')
+        declared = {column.name.casefold(): _stored_type(session, column) for column in self.columns}
+        as_text = {name for name, column in declared.items() if column.family is Family.TEXT}
+        options = FileOptions(**{option.name: getattr(self, option.name) for option in fields(FileOptions)})
+        rows = read_files(paths, options, as_text | (fusion.text_columns - set(declared)), folder)
+        # A header in capitals is a habit of the file's maker, and should not force quotes on every query.
+        names = [name.lower() if name.isupper() and name.isidentifier() else name for name in rows.schema.names]
+        schema = pa.schema(field.with_name(name) for field, name in zip(rows.schema, names, strict=True))
+        stage = session.stage_batches(schema, (batch.rename_columns(names) for batch in rows.batches()))
+        return self._with_declared_types(session, stage, declared) if declared else stage
+
+    def _with_declared_types(self, session: Session, stage: TableName, declared: dict[str, Column]) -> TableName:
+        staged = session.columns(stage)
+        wanted = {}
+        for column in self.columns:
+            with located(column.where):
+                source = require_column(column.name, staged, "<column>")
+                wanted[source] = Column(source.name, declared[column.name.casefold()].type)
+                require_fit(session, session.platform.table(stage), source, wanted[source])
+        if all(source == target for source, target in wanted.items()):
+            return stage
+        pairs = [(column, wanted.get(column, column)) for column in staged]
+        return session.stage_query(f"SELECT * FROM {conformed(session.platform, stage, pairs)} AS typed")
+
+
+def _stored_type(session: Session, column: FileColumn) -> Column:
+    with located(column.where):
+        return session.describe(f"SELECT CAST(NULL AS {column.type}) AS declared")[0]
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    # A file whose own name holds [ or ] is found before the name is read as a pattern.
+    if (exact := folder / Path(pattern).expanduser()).is_file():
+        return [exact]
+    found = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+    return sorted({folder / name for name in found if (folder / name).is_file()})
+
+
+STEP = File

@@ -1,0 +1,117 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from eltmaestro_provider.elements.binding import refuse_stray_jinja
+from eltmaestro_provider.elements.fields import attribute, body
+from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT
+from eltmaestro_provider.errors import EltError, Location
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.session import DatabaseError, Session
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.step import Action, Outcome
+from eltmaestro_provider.steps.base.writes import ALLOWS_DUPLICATES, Write
+from eltmaestro_provider.variables.resolver import Text
+from eltmaestro_provider.variables.script import Statement, split_script
+
+_PLAIN_BEGIN = re.compile(r"BEGIN( WORK| TRANSACTION)?|START TRANSACTION")
+_PLAIN_COMMIT = re.compile(r"(COMMIT|END)( WORK| TRANSACTION)?")
+_CONTROL = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
+_MAY_WRITE = ("INSERT", "WITH", "DELETE", "TRUNCATE", "DROP", "CREATE", "MERGE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sql(Action):
+    """Runs a SQL script, in one transaction."""
+
+    tag = "sql"
+    script: Text | None = body("Statements, separated by semicolons.", None)
+    file: str | None = attribute(TEXT, "A file that holds the script, from the job's folder.", None)
+    connection: str | None = attribute(TEXT, "An Airflow connection other than the job's.", None)
+    transaction: bool = attribute(BOOLEAN, "If false, each statement commits by itself, as VACUUM must.", True)
+    allows_duplicates: bool = attribute(
+        ALLOWS_DUPLICATES, "Whether a plain INSERT may take rows that a window chose.", False, xml_name="duplicates"
+    )
+
+    @property
+    def connections(self) -> tuple[str, ...]:
+        return (self.connection,) if self.connection and "connection" not in self.deferred else ()
+
+    def check(self, context: StepContext) -> None:
+        if (self.script is None) == (self.file is None):
+            raise EltError("<sql> needs a script or a file", "give one of the two")
+        if "file" not in self.deferred:
+            self._statements(context)
+
+    def writes(self, context: StepContext) -> Iterator[Write]:
+        from eltmaestro_provider.steps.base.sql_analysis import statement_writes
+
+        for where, statement in () if "file" in self.deferred else self._statements(context):
+            if statement.words[0] in _MAY_WRITE:
+                dialect = self._platform(context).dialect
+                yield from statement_writes(statement.sql, dialect, where, self.allows_duplicates)
+
+    def render(self, context: StepContext) -> str:
+        return context.resolver.sql(self._text(context), self._platform(context).syntax).strip()
+
+    def run(self, context: RunContext) -> Outcome:
+        statements = self._statements(context)
+        context.show(script := self.render(context))
+        session = context.session(self.connection)
+        receipts = context.receipts(session)
+        if receipt := receipts.honouring(context.claim):
+            return Outcome(receipt.rows, "this run has committed the script already, so it was not run again")
+        context.wait_for_writers(session, script)
+        with session.transaction() if self.transaction else nullcontext():
+            counts = [count for item in statements if (count := _execute(session, *item)) is not None]
+            rows = sum(counts) if counts else None
+            if self.transaction and session.has_written():
+                receipts.write(context.claim, rows)
+        return Outcome(rows)
+
+    def _platform(self, context: StepContext) -> Platform:
+        return context.platform_of(self.connections[0]) if self.connections else context.platform
+
+    def _text(self, context: StepContext) -> Text:
+        if self.script:
+            return self.script
+        jinja = context.jinja if self.jinja is None else self.jinja
+        text = replace(context.read_file(self.file or ""), jinja=bool(jinja))
+        if jinja is None:
+            refuse_stray_jinja(text)
+        return text
+
+    def _statements(self, context: StepContext) -> list[tuple[Location, Statement]]:
+        text, syntax = self._text(context), self._platform(context).syntax
+        statements = split_script(context.resolver.sql(text, syntax), syntax)
+        placed = [((text.where or self.where).down(statement.line), statement) for statement in statements]
+        return _without_own_transaction(placed) if self.transaction else placed
+
+
+def _without_own_transaction(statements: list[tuple[Location, Statement]]) -> list[tuple[Location, Statement]]:
+    """A script wrapped in BEGIN and COMMIT asks for what it gets anyway. Any other COMMIT would split it."""
+    spelt = [" ".join(statement.words) for _, statement in statements]
+    first = int(bool(spelt and _PLAIN_BEGIN.fullmatch(spelt[0])))
+    last = len(spelt) - bool(spelt and _PLAIN_COMMIT.fullmatch(spelt[-1]))
+    for where, statement in statements[first:last]:
+        if statement.words[0] in _CONTROL and "TO" not in statement.words:
+            raise EltError(
+                f"{statement.words[0]} would break the step's own transaction",
+                'remove it, or set transaction="false" to manage transactions yourself',
+                where,
+            )
+    return statements[first:last]
+
+
+def _execute(session: Session, where: Location, statement: Statement) -> int | None:
+    try:
+        return session.execute(statement.sql)
+    except DatabaseError as error:
+        error.where = where.down(error.line or 0)
+        raise
+
+
+STEP = Sql

@@ -1,0 +1,139 @@
+"""Variables, the order in which scopes answer, and what a `$` token names."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from eltmaestro_provider.errors import EltError, Location, nearest
+from eltmaestro_provider.variables.external import is_external
+
+MAX_DEPTH = 50
+MAX_EXPANSIONS = 200_000
+MAX_EXPANDED_LENGTH = 64 * 1024 * 1024
+MAX_NAME_LENGTH = 256
+
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_BRACED = re.compile(r"\{([A-Za-z_][\w.-]*)\}", re.ASCII)
+_EXTERNAL = re.compile(
+    r"(?:jdbc|ssh)\.[\w-]+\.(?:user_name|password|host_name)(?![^\W_])|(?:cloud|jdbc|ssh)\.[\w-]+\.\w+|var\.\w+",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Value:
+    text: str = field(repr=False)
+    written: bool = False
+    """Written in a job or config file, so it is SQL or shell text and may use variables. Anything else is data."""
+    secret: bool = False
+    where: Location | None = None
+
+
+Layer = Mapping[str, Value | Callable[[], Value]]
+"""One scope. A callable is a value that costs something, and is fetched only when used."""
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    end: int
+    known: bool
+    braced: bool = False
+
+
+class Scope:
+    """Layers of variables, nearest first. `external` reads `$jdbc.`, `$ssh.`, `$cloud.` and `$var.` names."""
+
+    def __init__(self, *layers: Layer, external: Callable[[str], Value]) -> None:
+        self.layers = layers
+        self.external = external
+        self._values = ChainMap(*layers)  # type: ignore[arg-type]  # only read
+
+    def under(self, layer: Layer) -> Scope:
+        return Scope(layer, *self.layers, external=self.external)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values or is_external(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._values:
+            return self.external(name)
+        value = self._values[name]
+        return value if isinstance(value, Value) else value()
+
+    def token_at(self, text: str, dollar: int) -> Token | None:
+        """The longest defined name after this `$` that ends where the word ends or before `_`."""
+        if braced := _BRACED.match(text, dollar + 1):
+            return Token(braced[1], braced.end(), braced[1] in self, braced=True)
+        if external := _EXTERNAL.match(text, dollar + 1):
+            return Token(external[0], external.end(), known=True)
+        if not (word := NAME.match(text, dollar + 1)):
+            return None
+        name = word[0] if len(word[0]) <= MAX_NAME_LENGTH else word[0][: MAX_NAME_LENGTH + 1].rpartition("_")[0]
+        while name:
+            if name in self._values:
+                return Token(name, dollar + 1 + len(name), known=True)
+            name = name.rpartition("_")[0]
+        return Token(word[0], word.end(), known=False)
+
+    def looks_like_variable(self, name: str) -> bool:
+        folded = name.casefold()
+        return name.isupper() or folded.startswith("var_") or any(folded == known.casefold() for known in self)
+
+    def unknown(self, name: str) -> EltError:
+        match = nearest(name, self)
+        remedy = f"did you mean ${match}?" if match else f"define it in a <jobVariable>, or write \\${name} for text"
+        return EltError(f"unknown variable ${name}", remedy)
+
+
+class Expansion:
+    """The state of resolving one text: which values are being expanded, and which were used."""
+
+    def __init__(self, scope: Scope, used: set[str] | None = None) -> None:
+        self.scope = scope
+        self.used = set() if used is None else used
+        self._chain: list[str] = []
+        self._count = self._length = 0
+
+    @contextmanager
+    def value_of(self, name: str) -> Iterator[Value]:
+        if name in self._chain:
+            chain = " -> ".join(f"${link}" for link in (*self._chain[self._chain.index(name) :], name))
+            raise EltError(f"variables refer to each other in a cycle: {chain}", "give one of them a plain value")
+        value = self.scope[name]
+        self._count += 1
+        self._length += len(value.text)
+        if len(self._chain) >= MAX_DEPTH or self._count > MAX_EXPANSIONS or self._length > MAX_EXPANDED_LENGTH:
+            raise EltError(
+                f"${(self._chain or [name])[0]} expands past the limit of {MAX_DEPTH} levels, "
+                f"{MAX_EXPANSIONS:,} variables or {MAX_EXPANDED_LENGTH // 2**20} MB",
+                "nest fewer variables in each other",
+            )
+        self.used.add(name)
+        self._chain.append(name)
+        try:
+            yield value
+        except EltError as error:
+            if value.written:
+                error.where = error.where or value.where
+            raise
+        finally:
+            self._chain.pop()
+
+
+@contextmanager
+def at_offset(text: str, offset: int, where: Location | None) -> Iterator[None]:
+    """Place an error on the line of the text that caused it."""
+    try:
+        yield
+    except EltError as error:
+        if error.where is None and where is not None:
+            error.where = where.down(text.count("\n", 0, offset))
+        raise

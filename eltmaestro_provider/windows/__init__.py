@@ -1,0 +1,1 @@
+"""Window arithmetic. Pure and half-open: the clock and the history are arguments."""
