@@ -6,8 +6,9 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.variables.secrets import Secrets
@@ -22,9 +23,12 @@ class _Masked(logging.Formatter):
         self._secrets = secrets
 
     def format(self, record: logging.LogRecord) -> str:
-        # Airflow logs through structlog, whose records hold a dict.
-        text = str(record.msg.get("event")) if isinstance(record.msg, dict) else super().format(record)
+        text = super().format(record)
         return self._secrets.mask(text if record.name.startswith(OWN_LOGGER) else f"{record.name}: {text}")
+
+
+def _as_line(logger: object, level: str, event: MutableMapping[str, Any]) -> str:
+    return " ".join((str(event.pop("event", "")), *(f"{key}={value}" for key, value in event.items())))
 
 
 @contextmanager
@@ -37,10 +41,15 @@ def start_airflow(verbose: bool, scratch_home: bool = False) -> Iterator[None]:
             os.environ["AIRFLOW_HOME"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="eltmaestro-"))
         with redirect_stdout(sys.stderr):
             import airflow  # noqa: F401
+            import structlog
 
             from eltmaestro_provider.cli.metadata_db import use_metadata_db
             from eltmaestro_provider.hooks.secrets import SECRETS
 
+        # Airflow's loggers write straight to standard output unless they are sent through `logging`.
+        structlog.configure(
+            processors=[structlog.processors.format_exc_info, _as_line], logger_factory=structlog.stdlib.LoggerFactory()
+        )
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(_Masked(SECRETS))
         if not verbose:

@@ -38,7 +38,7 @@ class RowFlow:
     def _writes(self, task_id: str) -> list[Write]:
         task = self.job.plan.tasks[task_id]
         with collected([]):  # The step's own check reports it.
-            return list(task.step.writes(self._context(task))) if task.enabled else []
+            return list(task.step.writes(self._context(task)))
         return []
 
     def _render(self, task_id: str) -> tuple[str, frozenset[str]]:
@@ -62,8 +62,8 @@ class RowFlow:
     @cached_property
     def _by_table(self) -> dict[str, list[Write]]:
         by_table = defaultdict(list)
-        for task_id in self.job.plan.tasks:
-            for write in self.writes(task_id):
+        for task in self.job.plan.tasks.values():
+            for write in self.writes(task.id) if task.enabled else ():
                 by_table[write.table.name.casefold()].append(write)
         return by_table
 
@@ -89,7 +89,8 @@ class RowFlow:
         ]
 
     def _fills_stage(self, write: Write) -> bool:
-        return write.effect not in (Effect.CLEAR, Effect.PRUNE) and self._is_done_to(write.table, *_EMPTIES)
+        adds_rows = write.effect in (Effect.APPEND, Effect.MERGE)
+        return write.effect is Effect.REPLACE or (adds_rows and self._is_done_to(write.table, *_EMPTIES))
 
     @cached_property
     def windowed_writes(self) -> list[tuple[Task, Write, frozenset[str]]]:
@@ -99,7 +100,7 @@ class RowFlow:
             return found
         stages: dict[str, list[tuple[TableName, frozenset[str]]]] = defaultdict(list)
         for task in self.job.plan.tasks.values():
-            for write in self.writes(task.id):
+            for write in self.writes(task.id) if task.enabled else ():
                 reading = write.reading()
                 staged = (
                     variables

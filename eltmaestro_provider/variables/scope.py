@@ -51,7 +51,7 @@ class Scope:
     def __init__(self, *layers: Layer, external: Callable[[str], Value]) -> None:
         self.layers = layers
         self.external = external
-        self._values = ChainMap(*layers)  # type: ignore[arg-type]  # only read
+        self._values: Layer = ChainMap(*layers)  # type: ignore[arg-type]  # It is only read.
 
     def under(self, layer: Layer) -> Scope:
         return Scope(layer, *self.layers, external=self.external)

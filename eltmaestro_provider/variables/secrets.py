@@ -29,6 +29,7 @@ def encoded_forms(secret: str) -> set[str]:
         secret.replace("'", "''"),
         secret.replace('"', '""'),
         secret.replace("\\", "\\\\").replace("'", "''"),
+        secret.replace("'", "'\"'\"'"),
         json.dumps(secret)[1:-1],
         repr(secret)[1:-1],
         quote(raw, safe=""),

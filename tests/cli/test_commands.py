@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+from tests.support.world import DAILY, START
+
+
+def airflow(*arguments):
+    command = [sys.executable, "-m", "airflow", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_demo_tells_its_story_and_leaves_the_users_home_alone(duck):
+    process = duck.spawn("demo")
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    for text in ("[1970-01-01 00:00:00, 2013-01-02 00:00:00)", "of them late", "FAILED", "carriers  COMPLETE  [1970"):
+        assert text in output
+    assert output.splitlines()[-1] == "The totals match: no row lost, none loaded twice."
+    assert len(output.splitlines()) < 40
+    assert not duck.home.exists()
+
+
+def test_airflow_lists_the_provider_and_its_settings(duck):
+    assert "eltmaestro-provider" in airflow("providers", "list", "--output", "plain")
+    assert airflow("config", "get-value", "eltmaestro", "fiscal_year_start").splitlines()[-1] == "01-01"
+
+
+def test_run_shows_its_own_progress_and_airflows_log_only_on_request(duck):
+    duck.job('<query id="q">select * from range(1234)</query><target id="t" from="q" table="t" mode="append"/>')
+    result = duck.run()
+    assert result.out.splitlines()[1].split()[:3] == ["t", "COMPLETE", "1,234"]
+    assert "airflow." not in result
+    verbose = duck.cli("-v", "run", "MAIN.xml")
+    assert "airflow.task.hooks" in verbose.err
+    assert "airflow." not in verbose.out
+
+
+def test_a_job_without_a_connection_uses_the_embedded_file(duck):
+    duck.write(
+        "MAIN.xml",
+        """<job><jobName>A</jobName><jobType>DUCKDB</jobType>
+        <steps><sql id="s">create table t as select 1</sql></steps></job>""",
+    )
+    duck.run()
+    duck.warehouse = str(duck.home / "eltmaestro/warehouse.duckdb")
+    assert duck.tables() == ["t"]
+
+
+def test_a_duckdb_connection_without_a_path_is_refused(duck):
+    duck.setenv("AIRFLOW_CONN_WAREHOUSE", '{"conn_type": "duckdb"}')
+    duck.job('<sql id="s">select 1</sql>')
+    assert "rows would vanish" in duck.run(status=1)
+
+
+def test_render_prints_the_next_run_for_any_platform_and_changes_nothing(duck):
+    duck.job(
+        f"""<file id="f" path="$CURRENT_DATE.csv"/><target id="t" from="f" table="DW.T" mode="merge" keys="id"/>
+        <shell id="s">echo {START}</shell>""",
+        DAILY,
+    )
+    out = duck.cli("render", "MAIN.xml", "--now=2026-01-05", "--platform=postgres").out
+    for text in ("-- the rows of 2026-01-05.csv", "FROM STDIN", 'UPDATE "dw"."t" AS t', "='1970-01-01 00:00:00'"):
+        assert text in out
+    assert "-- the rows of 2026-01-05.csv" in duck.cli(
+        "-v", "run", "MAIN.xml", "--now=2026-01-05", "--set=DRY_RUN=true"
+    )
+    assert duck.history() == []
+    assert not (duck.folder / "first.duckdb").exists()
+
+
+def test_history_works_while_the_steps_are_broken(ledgered):
+    ledgered.job('<sql id="s">select 1</sql>', DAILY)
+    for day in (1, 2, 3):
+        ledgered.run(f"2026-01-0{day}")
+    ledgered.job("<oops/>")
+    lines = ledgered.cli("history", "MAIN.xml", "--last=2").out.splitlines()
+    assert [line.split()[:3] for line in lines[1:]] == [
+        ["2", "COMPLETE", "2026-01-02"],
+        ["3", "COMPLETE", "2026-01-03"],
+    ]
+
+
+def test_init_overwrites_only_its_own_files(duck):
+    duck.cli("init", "dags")
+    duck.cli("init", "dags")
+    assert (duck.folder / "dags/eltmaestro.xsd").read_text() == duck.cli("schema").out
+    mine = duck.write("dags/eltmaestro_jobs.py", "# mine")
+    duck.cli("init", "dags", status=2)
+    assert mine.read_text() == "# mine"

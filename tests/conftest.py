@@ -1,0 +1,61 @@
+import os
+import tempfile
+
+# Airflow reads these when it is first imported.
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "MAESTRO_"))]:
+    del os.environ[name]
+_home = tempfile.TemporaryDirectory(prefix="eltmaestro-tests-")
+os.environ.update(
+    AIRFLOW_HOME=_home.name,
+    AIRFLOW__CORE__LOAD_EXAMPLES="false",
+    AWS_EC2_METADATA_DISABLED="true",
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
+    SCARF_ANALYTICS="false",
+    DO_NOT_TRACK="1",
+)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from tests.support.postgres import postgres_server  # noqa: E402
+from tests.support.world import World  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def make_world(request, tmp_path, monkeypatch, capfd):
+    def make(platform="DUCKDB", ledger="sqlite"):
+        server = request.getfixturevalue("postgres") if "POSTGRES" in (platform, ledger.upper()) else None
+        return World(tmp_path, monkeypatch, capfd, platform, ledger, server)
+
+    return make
+
+
+@pytest.fixture
+def duck(make_world):
+    return make_world()
+
+
+@pytest.fixture
+def pg(make_world):
+    return make_world("POSTGRES")
+
+
+@pytest.fixture(params=["DUCKDB", "POSTGRES"])
+def world(request, make_world):
+    """Each platform."""
+    return make_world(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledgered(request, make_world):
+    """Each kind of ledger."""
+    return make_world("DUCKDB", request.param)
