@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -13,6 +14,7 @@ from typing import Any, cast
 
 from airflow.sdk import DAG, BaseOperator, Context, TaskInstanceState, TriggerRule
 from airflow.sdk.bases.operator import ExecutorSafeguard
+from airflow.sdk.definitions.mappedoperator import MappedOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException, AirflowSkipException
 from airflow.sdk.execution_time import macros
 from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
@@ -28,6 +30,7 @@ from eltmaestro_provider.runtime.liveness import Busy
 log = logging.getLogger(__name__)
 
 State = TaskInstanceState
+_BUSY_SECONDS = 0.2
 _FAILED = {State.FAILED, State.UPSTREAM_FAILED}
 
 
@@ -66,11 +69,16 @@ def local_context(dag: DAG, dag_run: LocalDagRun, task: BaseOperator | None = No
     return cast(Context, context)
 
 
+def _is_setup_of(other: Any, teardown: Any) -> bool:
+    return bool(other.is_setup and other.task_group.group_id == teardown.task_group.group_id)
+
+
 class LocalRun:
     def __init__(self, dag: DAG, dag_run: LocalDagRun) -> None:
         self.dag = dag
         self.dag_run = dag_run
         self.states: dict[str, State] = {}
+        self._returned: dict[str, Any] = {}
         self._stopping = Cancellation()
 
     def begin(self) -> bool:
@@ -99,11 +107,17 @@ class LocalRun:
         order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids - {BEGIN}) for task in steps})
         order.prepare()
         running: dict[Future[State], str] = {}
+        deadline = self.dag.dagrun_timeout and time.monotonic() + self.dag.dagrun_timeout.total_seconds()
         with ThreadPoolExecutor(max(1, number_setting("run_parallelism"))) as pool:
             try:
                 while order.is_active():
                     running |= {pool.submit(self._turn, self._task(name)): name for name in order.get_ready()}
-                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    done, _ = wait(running, deadline - time.monotonic() if deadline else None, FIRST_COMPLETED)
+                    if not done:
+                        log.error("The run is past its timeout of %s", self.dag.dagrun_timeout)
+                        self._stopping.cancel()
+                        return
+                    for future in done:
                         task_id = running.pop(future)
                         self.states[task_id] = future.result()
                         order.done(task_id)
@@ -111,12 +125,22 @@ class LocalRun:
                 log.warning("Stopping")
                 self._stopping.cancel()
 
-    def _turn(self, task: BaseOperator) -> State:
+    def _turn(self, task: BaseOperator | MappedOperator) -> State:
         upstream = {self.states[task_id] for task_id in task.upstream_task_ids}
         if task.trigger_rule == TriggerRule.ONE_FAILED and not upstream & _FAILED:
             return State.SKIPPED
-        if task.trigger_rule == TriggerRule.ALL_SUCCESS and upstream != {State.SUCCESS}:
+        if task.is_teardown:
+            upstream = {self.states[other.task_id] for other in task.upstream_list if _is_setup_of(other, task)}
+        if (task.is_teardown or task.trigger_rule == TriggerRule.ALL_SUCCESS) and upstream != {State.SUCCESS}:
             return State.UPSTREAM_FAILED if upstream & _FAILED else State.SKIPPED
+        if not isinstance(task, MappedOperator):
+            return self._stoppable(task)
+        [lister] = task.upstream_task_ids
+        with ThreadPoolExecutor(task.max_active_tis_per_dagrun) as pool:
+            states = set(pool.map(self._stoppable, [task.unmap({"share": share}) for share in self._returned[lister]]))
+        return State.FAILED if states & _FAILED else State.SUCCESS if states else State.SKIPPED
+
+    def _stoppable(self, task: BaseOperator) -> State:
         try:
             with self._stopping.interruptible(task.on_kill):
                 return self._attempt(task)
@@ -127,14 +151,15 @@ class LocalRun:
         try_number = 1
         while True:
             try:
-                self._execute(task, try_number)
+                self._returned[task.task_id] = self._execute(task, try_number)
                 return State.SUCCESS
             except AirflowSkipException:
                 return State.SKIPPED
             except AirflowFailException:
                 return State.FAILED
             except AirflowRescheduleException as later:
-                self._stopping.sleep((later.reschedule_date - datetime.now(UTC)).total_seconds())
+                seconds = (later.reschedule_date - datetime.now(UTC)).total_seconds()
+                self._stopping.sleep(min(seconds, _BUSY_SECONDS) if isinstance(later.__cause__, Busy) else seconds)
             except EltError as error:
                 log.error("[%s] FAILED: %s", task.task_id, error)
                 if try_number > (task.retries or 0) or isinstance(error, Stopped):

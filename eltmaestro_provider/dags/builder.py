@@ -3,32 +3,73 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
-from airflow.sdk import DAG, CronTriggerTimetable
+from airflow.sdk import DAG, Asset, CronTriggerTimetable
+from airflow.sdk.definitions.callback import AsyncCallback
+from airflow.sdk.definitions.deadline import DeadlineAlert, DeadlineReference
 
+from eltmaestro_provider.dags.description import documentation
+from eltmaestro_provider.dags.form import trigger_form
 from eltmaestro_provider.dags.tasks import add_tasks
+from eltmaestro_provider.hooks.alerts import route_of
+from eltmaestro_provider.hooks.callbacks import on_dag_failure, on_deadline
+from eltmaestro_provider.job.assets import awaited_assets
 from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.job.schedule_checks import cron_of
+from eltmaestro_provider.timetables.cycle import CycleTimetable
+from eltmaestro_provider.windows.cycles import CONTINUOUS
 
 
 def build_dag(job: Job) -> DAG:
     head = job.head
     dag = DAG(
         dag_id=job.name,
-        description=head.description[:2000] or None,
+        description=" ".join(head.description.split())[:2000] or None,
+        doc_md=documentation(job),
         tags={*head.tags, "eltmaestro"},
         schedule=_schedule(job),
         start_date=datetime(1970, 1, 2, tzinfo=UTC),
         # After an outage, one run's window covers the whole gap.
         catchup=False,
         max_active_runs=1,
+        dagrun_timeout=head.timeout,
     )
     add_tasks(dag, job)
+    equip(dag, job)
     return dag
 
 
-def _schedule(job: Job) -> CronTriggerTimetable | None:
-    schedule = job.head.schedule
-    if schedule is None:
+def equip(dag: DAG, job: Job) -> None:
+    """Give a DAG whose tasks are all there its trigger form and alerts. A task would copy the form if it came later."""
+    for name, param in trigger_form(job).items():
+        dag.params[name] = param
+    if dag.dagrun_timeout:
+        own = dag.on_failure_callback or []
+        dag.on_failure_callback = [*(own if isinstance(own, list) else [own]), partial(on_dag_failure, job)]
+        dag.has_on_failure_callback = True
+    deadlines = [
+        DeadlineAlert(
+            reference=DeadlineReference.DAGRUN_QUEUED_AT,
+            interval=alert.after,
+            callback=AsyncCallback(on_deadline, {"route": route_of(alert), "after": str(alert.after)}),
+        )
+        for alert in job.head.alerts
+        if alert.after
+    ]
+    if deadlines:
+        dag.deadline = deadlines
+
+
+def _schedule(job: Job) -> Any:
+    if cron := cron_of(job):
+        return CronTriggerTimetable(cron.expression, timezone=job.zone.key)
+    if uris := awaited_assets(job):
+        return [Asset(uri) for uri in uris]
+    if not (job.head.schedule and job.head.schedule.cycle and job.cycle):
         return None
-    cron = schedule.cron or job.site.calendars[schedule.calendar or ""]
-    return CronTriggerTimetable(cron.expression, timezone=job.zone.key)
+    if job.cycle.code == CONTINUOUS:
+        return "@continuous"
+    lag = max(member.head.lag for _, member in job.tree())
+    return CycleTimetable(job.cycle.code, day=job.cycle.day, timezone=job.zone.key, lag=lag, catalog=job.site.cycles)

@@ -5,39 +5,73 @@ They are two because one import error makes every DAG of its file stale.
 
 from __future__ import annotations
 
+import hashlib
+import os
+from contextlib import suppress
 from pathlib import Path
 
-from airflow.sdk import DAG, get_parsing_context
+from airflow.sdk import DAG, conf, get_parsing_context
+from airflow.sdk._shared.module_loading.file_discovery import find_path_from_directory
 
 from eltmaestro_provider.dags.builder import build_dag
 from eltmaestro_provider.errors import EltError, Faults, collected
 from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.checks import check_files
-from eltmaestro_provider.job.folder import job_files
+from eltmaestro_provider.job.folder import LOADER_FILE, job_files
 from eltmaestro_provider.job.loader import load_job
+from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.job.site import Site
 
 
 def load_dags(folder: Path) -> dict[str, DAG]:
     """The folder's readable jobs, by name. On a worker, only the one whose task is running."""
     site = read_site()
-    wanted = get_parsing_context().dag_id
+    if wanted := get_parsing_context().dag_id:
+        job = _find(folder, wanted, site)
+        return {wanted: build_dag(job)} if job else {}
     dags: dict[str, DAG] = {}
-    for path in job_files(folder, stop_at_loaders=True):
-        if wanted and wanted.encode() not in path.read_bytes().replace(b"\0", b""):
-            continue
-        with collected([]):  # `raise_faults` reports it.
-            job = load_job(path, site)
-            if job.name not in dags and wanted in (None, job.name):
-                dags[job.name] = build_dag(job)
-        if wanted in dags:
-            break
+    for path in _own_job_files(folder):
+        if (job := _readable(path, site)) and job.name not in dags:
+            dags[job.name] = build_dag(job)
     return dags
 
 
 def raise_faults(folder: Path) -> None:
     """Raise the faults of every job in the folder, for Airflow to show as an import error."""
     faults: list[EltError] = []
-    for findings in check_files(job_files(folder, stop_at_loaders=True), read_site()):
+    for findings in check_files(_own_job_files(folder), read_site()):
         faults += findings.faults
     if faults:
         raise Faults(faults)
+
+
+def _own_job_files(folder: Path) -> list[Path]:
+    """Less those that `.airflowignore` names, and those under another loader."""
+    syntax = conf.get("core", "dag_ignore_file_syntax") or "glob"
+    visible = {Path(name) for name in find_path_from_directory(folder, ".airflowignore", syntax)}
+    others = {path.parent for path in visible if path.name == LOADER_FILE} - {folder}
+    return [path for path in job_files(folder) if path in visible and (not others or others.isdisjoint(path.parents))]
+
+
+def _readable(path: Path, site: Site) -> Job | None:
+    with collected([]):  # `raise_faults` reports it.
+        return load_job(path, site)
+    return None
+
+
+def _find(folder: Path, name: str, site: Site) -> Job | None:
+    """A worker searches the folder once for each job, and then notes where it was."""
+    note = site.folder / "job-paths" / hashlib.sha256(os.fsencode(f"{folder}\0{name}")).hexdigest()[:32]
+    with suppress(OSError):
+        if (job := _readable(folder / os.fsdecode(note.read_bytes()), site)) and job.name == name:
+            return job
+    for path in _own_job_files(folder):
+        with suppress(OSError):
+            if name.encode() not in path.read_bytes().replace(b"\0", b""):
+                continue
+        if (job := _readable(path, site)) and job.name == name:
+            with suppress(OSError):
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.write_bytes(os.fsencode(path.relative_to(folder)))
+            return job
+    return None

@@ -2,57 +2,110 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from airflow.sdk import DAG, BaseOperator, TriggerRule
+from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, TriggerRule
 
-from eltmaestro_provider.job.model import Job
-from eltmaestro_provider.job.plan import Plan, Task
+from eltmaestro_provider.dags.rules import trigger_rules, upstream_ids
+from eltmaestro_provider.job.assets import produced_assets
+from eltmaestro_provider.job.model import Job, StepPath
+from eltmaestro_provider.job.plan import Task
+from eltmaestro_provider.operators.reconcile import PythonTask
 from eltmaestro_provider.operators.run import BEGIN, END, BeginOperator, EndOperator
-from eltmaestro_provider.operators.step import StepOperator
+from eltmaestro_provider.operators.step import (
+    CloseChildOperator,
+    CloseLoopOperator,
+    ItemOperator,
+    ListItemsOperator,
+    OpenChildOperator,
+    StepOperator,
+)
+from eltmaestro_provider.steps.for_each import ForEach
+
+
+class Ends(NamedTuple):
+    first: BaseOperator
+    last: BaseOperator
 
 
 def add_tasks(dag: DAG, job: Job) -> None:
-    common: dict[str, Any] = {"dag": dag, "folder": job.files.folder}
-    begin = BeginOperator(task_id=BEGIN, job=job, retries=0, **common)
-    end = EndOperator(task_id=END, **common)
-    rules = trigger_rules(job.plan)
-    operators: dict[str, BaseOperator] = {}
-    for task in job.plan.tasks.values():
-        operators[task.id] = operator = StepOperator(
-            task_id=task.id, step_id=task.id, trigger_rule=rules[task.id], **_task_settings(task), **common
+    frame = run_frame(dag, job)
+    enclose(frame, Tasks(dag, job).of_job(job, (), frame.first, dag.task_group))
+
+
+def run_frame(dag: DAG, job: Job, python_tasks: Sequence[PythonTask] = ()) -> Ends:
+    common: dict[str, Any] = {"dag": dag, "folder": job.files.folder, "task_group": dag.task_group}
+    # Events go out only once the run is settled, so that a job scheduled on them sees how far this one has loaded.
+    outlets = [Asset(uri) for uri in produced_assets(job)]
+    return Ends(
+        BeginOperator(task_id=BEGIN, job=job, retries=0, trigger_rule=TriggerRule.ALL_SUCCESS, **common),
+        EndOperator(task_id=END, outlets=outlets, python_tasks=python_tasks, **common),
+    )
+
+
+def enclose(frame: Ends, tasks: Sequence[Any]) -> None:
+    """The last task follows each task directly: Airflow passes a failure or a skip down while others still run."""
+    frame.last.set_upstream(list(tasks))
+    frame.last.as_teardown(setups=frame.first, on_failure_fail_dagrun=frame.last.task_id == END)
+
+
+@dataclass(frozen=True)
+class Tasks:
+    dag: DAG
+    top: Job
+
+    def of_job(self, job: Job, path: StepPath, begin: BaseOperator, group: TaskGroup) -> list[BaseOperator]:
+        """Add the job's tasks after `begin`, and return the last task of each step."""
+        rules = trigger_rules(job.plan)
+        last: dict[str, BaseOperator] = {}
+        for task in job.plan.tasks.values():
+            rule = rules[task.id]
+            ends = self._of_step(
+                job, task, (*path, task.id), group, trigger_rule=rule, gated=rule is TriggerRule.ALL_DONE
+            )
+            ends.first.set_upstream([last[other] for other in upstream_ids(job.plan, task, rule)] or begin)
+            last[task.id] = ends.last
+        return list(last.values())
+
+    def _of_step(self, job: Job, task: Task, path: StepPath, group: TaskGroup, **arrival: Any) -> Ends:
+        step = task.step
+        if isinstance(step, ForEach):
+            return self._of_loop(step, task, path, self._group(task, group), arrival)
+        if not step.in_one_task and task.id in job.children:
+            return self.of_child(job.children[task.id], path, self._group(task, group), **arrival)
+        settings = {"task_display_name": step.label, **_placement(task), **_retries(task), **arrival}
+        operator = StepOperator(task_id=task.id, **self._common(path, group), **settings)
+        return Ends(operator, operator)
+
+    def of_child(self, child: Job, path: StepPath, group: TaskGroup, **arrival: Any) -> Ends:
+        common = {**self._common(path, group), "retries": 0}
+        frame = Ends(OpenChildOperator(task_id=BEGIN, **common, **arrival), CloseChildOperator(task_id=END, **common))
+        enclose(frame, self.of_job(child, path, frame.first, group))
+        return frame
+
+    def _of_loop(self, step: ForEach, task: Task, path: StepPath, group: TaskGroup, arrival: dict[str, Any]) -> Ends:
+        common = self._common(path, group)
+        working = {**common, **_placement(task), **_retries(task)}
+        frame = Ends(
+            ListItemsOperator(task_id="_list", **working, **arrival),
+            CloseLoopOperator(task_id=END, retries=0, **common),
         )
-        operator.set_upstream([operators[other] for other in _upstream(job.plan, task, rules[task.id])] or begin)
-    # Directly after every task: Airflow passes a failure or a skip down while other branches still run.
-    end.set_upstream(list(operators.values()))
-    end.as_teardown(setups=begin, on_failure_fail_dagrun=True)
+        items = ItemOperator.partial(task_id="item", max_active_tis_per_dagrun=step.parallel, **working)
+        enclose(frame, [items.expand(share=frame.first.output)])
+        return frame
+
+    def _group(self, task: Task, parent: TaskGroup) -> TaskGroup:
+        return TaskGroup(task.id, parent_group=parent, dag=self.dag, group_display_name=task.step.label or "")
+
+    def _common(self, path: StepPath, group: TaskGroup) -> dict[str, Any]:
+        return {"dag": self.dag, "task_group": group, "folder": self.top.files.folder, "step_path": path}
 
 
-def _task_settings(task: Task) -> dict[str, Any]:
-    settings = {"task_display_name": task.step.label, "pool": task.setting("pool"), "queue": task.setting("queue")}
-    given = {name: value for name, value in settings.items() if value}
-    return {**given, "retries": task.setting("retries"), "retry_delay": task.retry_delay}
+def _placement(task: Task) -> dict[str, Any]:
+    return {name: value for name in ("pool", "queue") if (value := task.setting(name))}
 
 
-def trigger_rules(plan: Plan) -> dict[str, TriggerRule]:
-    """Airflow's own rules where they say the same as the arrows. Otherwise the task starts and asks the ledger."""
-    rules = {}
-    passes_failure_on: set[str] = set()
-    for task in plan.tasks.values():
-        if not task.on_failure and not any(plan.tasks[other].setting("continue_on_failure") for other in task.after):
-            rules[task.id] = TriggerRule.ALL_SUCCESS
-            if passes_failure_on.issuperset(task.after):
-                passes_failure_on.add(task.id)
-        elif not task.after and passes_failure_on.issuperset(task.on_failure):
-            rules[task.id] = TriggerRule.ONE_FAILED
-        else:
-            rules[task.id] = TriggerRule.ALL_DONE
-    return rules
-
-
-def _upstream(plan: Plan, task: Task, rule: TriggerRule) -> list[str]:
-    if rule is not TriggerRule.ALL_DONE:
-        return list(task.waits_for)
-    # A join is skipped as soon as one branch is, so the other branches are awaited too before the ledger is read.
-    joined = (other for earlier in plan.before(task.id) if len(earlier.waits_for) > 1 for other in earlier.waits_for)
-    return list(dict.fromkeys((*task.waits_for, *joined)))
+def _retries(task: Task) -> dict[str, Any]:
+    return {"retries": task.setting("retries"), "retry_delay": task.retry_delay}

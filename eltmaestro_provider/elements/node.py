@@ -12,6 +12,9 @@ from eltmaestro_provider.errors import EltError, Location
 MAX_DEPTH = 20
 MAX_ELEMENTS = 100_000
 
+ORIGIN = "python:origin"
+"""An attribute of XML that was generated from Python: the place that messages should name."""
+
 _IGNORED_ATTRIBUTE = re.compile(r"xmlns(:.*)?|xsi:.*")
 _REMEDIES = {
     expat.errors.XML_ERROR_INVALID_TOKEN: (
@@ -66,7 +69,7 @@ class _TreeBuilder:
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self.count += 1
-        here = self._here()
+        here = Location(attributes.pop(ORIGIN)) if ORIGIN in attributes else self._here()
         if len(self.open) > MAX_DEPTH or self.count > MAX_ELEMENTS:
             raise EltError(
                 f"the file is past the limit of {MAX_DEPTH} levels or {MAX_ELEMENTS:,} elements", "split the job", here
@@ -77,7 +80,7 @@ class _TreeBuilder:
 
     def _text(self, text: str) -> None:
         node, texts = self.open[-1]
-        if not texts:
+        if not texts and node.where.line:
             node.text_where = self._here()
         texts.append(text)
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self, cast
 
-from airflow.sdk import BaseHook, Context
+from airflow.sdk import BaseHook, Context, get_current_context
 
-from eltmaestro_provider.hooks.dag_run import clock_of, invocation_of, is_dag_run_live, owner_of
+from eltmaestro_provider.errors import EltError, suggest
+from eltmaestro_provider.hooks.dag_run import VARIABLES_KEY, clock_of, invocation_of, is_dag_run_live, owner_of
 from eltmaestro_provider.hooks.ledger import open_ledger
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
@@ -19,14 +22,32 @@ from eltmaestro_provider.runtime.call import Call, find_call
 from eltmaestro_provider.runtime.host import Host
 from eltmaestro_provider.runtime.opening import begin
 from eltmaestro_provider.runtime.preview import Preview
+from eltmaestro_provider.windows.names import WINDOWS
+from eltmaestro_provider.windows.walltime import parse_timestamp
 
 
 class CutoffHook(BaseHook):
     """Gives a task its run in the ledger. It connects on first use; as a context manager, it disconnects too."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context | None = None) -> None:
+        """By default, the context is that of the running task."""
         super().__init__()
-        self.context = context
+        self.context = get_current_context() if context is None else context
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The task's variables, with step scope applied. The `$` of a name is optional."""
+        variables = cast(Mapping[str, Any], self.context).get(VARIABLES_KEY)
+        if variables is None:
+            raise EltError("this task belongs to no run", "create it inside `with EltRun(...)`")
+        return cast(Mapping[str, str], variables)
+
+    def window(self, name: str = "VALIDITY") -> tuple[datetime, datetime]:
+        """The start and end of VALIDITY or a cutoff window such as JOB_CUTOFF_DAY, as wall times in the job's zone."""
+        if name.upper() not in WINDOWS:
+            raise EltError(f"unknown window {name!r}", suggest(name, WINDOWS))
+        start, end = (parse_timestamp(self.variables[bound]) for bound in WINDOWS[name.upper()])
+        return start, end
 
     @cached_property
     def host(self) -> Host:

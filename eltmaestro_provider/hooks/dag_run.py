@@ -15,6 +15,8 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.ledger.records import Owner
 from eltmaestro_provider.runtime.host import Invocation
 
+VARIABLES_KEY = "elt"
+"""The name of a task's variables in its templates and its context."""
 COMMAND_LINE = "command_line"
 """The run type of `eltmaestro run`."""
 
@@ -27,9 +29,12 @@ def owner_of(context: Context) -> Owner:
     dag_run = context["dag_run"]
     if str(dag_run.run_type) == COMMAND_LINE:
         return Owner(dag_run.run_id)
+    return dag_run_owner(dag_run.dag_id, dag_run.run_id, dag_run.run_after)
+
+
+def dag_run_owner(dag_id: str, run_id: str, run_after: datetime) -> Owner:
     # A run id can come again after its DAG run is deleted.
-    key = f"{dag_run.dag_id}/{dag_run.run_id}/{_plain(dag_run.run_after).isoformat()}"
-    return Owner(key, dag_run.dag_id, dag_run.run_id)
+    return Owner(f"{dag_id}/{run_id}/{_plain(run_after).isoformat()}", dag_id, run_id)
 
 
 def clock_of(context: Context) -> datetime:
@@ -49,13 +54,15 @@ def invocation_of(context: Context, **extras: Any) -> Invocation:
     )
 
 
-def _render_jinja(context: Context, template: str, finalize: Callable[[object], str]) -> str:
+def _render_jinja(
+    context: Context, template: str, finalize: Callable[[object], str], variables: Mapping[str, str]
+) -> str:
     clock = clock_of(context)
     # A run with no logical date has none of these in its context.
     dates = {"ds": f"{clock:%Y-%m-%d}", "ds_nodash": f"{clock:%Y%m%d}", "ts": clock.isoformat(), "logical_date": clock}
     environment = context["dag"].get_template_env(force_sandboxed=True)
     environment = environment.overlay(finalize=finalize, keep_trailing_newline=True)
-    values: Mapping[str, Any] = {**dates, **context}
+    values: Mapping[str, Any] = {**dates, **context, VARIABLES_KEY: variables}
     try:
         return environment.from_string(template).render(values)
     except jinja2.TemplateError as error:

@@ -55,6 +55,18 @@ class PlatformHook(BaseHook):
         hook = self._provider_hook(conn_id, platform)
         return platform.open(SessionRequest(hook, zone, cancellation, self.site.lock_wait_seconds))
 
+    def ssh_hook(self, conn_id: str) -> Any:
+        connection = self._connection(conn_id)
+        if connection.conn_type not in ("ssh", "sftp"):
+            raise EltError(f"connection {conn_id!r} is of type {connection.conn_type}", "use one of type ssh")
+        try:
+            from airflow.providers.ssh.hooks.ssh import SSHHook
+        except ImportError:
+            raise EltError(
+                "Airflow's SSH provider is missing", "install eltmaestro-provider with its ssh extra"
+            ) from None
+        return SSHHook(ssh_conn_id=conn_id)
+
     def external(self, name: str) -> Value:
         return external_value(name)
 

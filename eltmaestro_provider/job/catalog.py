@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from eltmaestro_provider.job.model import Setup
 from eltmaestro_provider.steps.base.markers import WATERMARKS
 from eltmaestro_provider.variables.scope import Layer, Scope, Value
-from eltmaestro_provider.windows.compute import Times
+from eltmaestro_provider.variables.secrets import is_secret_name
 from eltmaestro_provider.windows.walltime import EPOCH, format_time
 
 PREDEFINED = {
@@ -28,14 +28,13 @@ class Facts:
     run_number: int
     job_id: int
     clock: datetime
-    times: Times
-    changed: Layer = field(default_factory=dict)
+    times: Mapping[str, str]
+    changed: Mapping[str, Value] = field(default_factory=dict)
     """Job variables that were set at the trigger."""
     from_connection: Layer = field(default_factory=dict)
-
-
-def time_values(times: Times) -> dict[str, Value]:
-    return {name: Value(format_time(wall)) for name, wall in times.items()}
+    marks: Mapping[str, str] = field(default_factory=dict)
+    set_by_steps: Mapping[str, Value] = field(default_factory=dict)
+    parent: Facts | None = None
 
 
 def computed_values(job: Setup, facts: Facts) -> dict[str, Value]:
@@ -52,19 +51,31 @@ def computed_values(job: Setup, facts: Facts) -> dict[str, Value]:
         **dict.fromkeys(("CURRENT_DATE", "PROCESSED_DATE"), date),
         **dict.fromkeys(("CURRENT_TIMESTAMP", "PROCESSED_TIMESTAMP"), timestamp),
         **dict.fromkeys(WATERMARKS, format_time(EPOCH)),
+        **facts.marks,
+        **facts.times,
         "FILE_WATERMARK": 0,
     }
-    return {name: Value(str(text)) for name, text in texts.items()} | time_values(facts.times)
+    return {name: Value(str(text)) for name, text in texts.items()}
 
 
 def job_scope(job: Setup, facts: Facts, external: Callable[[str], Value]) -> Scope:
-    return Scope(
-        computed_values(job, facts),
-        facts.changed,
-        job.variables,
-        facts.from_connection,
-        job.site.system(job.platform),
-        job.site.environment,
-        PREDEFINED,
-        external=external,
+    return _scope_and_legacy(job, facts, external)[0]
+
+
+def _scope_and_legacy(job: Setup, facts: Facts, external: Callable[[str], Value]) -> tuple[Scope, Layer]:
+    """The job's scope, and what its children inherit."""
+    passed: dict[str, Value] = {}
+    inherited: Layer = {}
+    if job.caller and facts.parent:
+        parent, inherited = _scope_and_legacy(job.caller.job, facts.parent, external)
+        home = parent.under({"STEPID": Value(job.caller.step.id)})
+        passed = {
+            variable.name: Value(variable.text, True, is_secret_name(variable.name), variable.where, True, home)
+            for variable in job.caller.step.variables
+        }
+    own = {**job.variables, **facts.changed, **passed, **facts.set_by_steps}
+    site = (job.site.system(job.platform), job.site.environment)
+    scope = Scope(
+        computed_values(job, facts), own, facts.from_connection, *site, inherited, PREDEFINED, external=external
     )
+    return scope, {**inherited, **{name: replace(value, inherited=True) for name, value in own.items()}}

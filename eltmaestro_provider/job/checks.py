@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,11 +10,14 @@ from eltmaestro_provider.errors import EltError, Faults, Location, collected
 from eltmaestro_provider.job.loader import Unreadable, load_job
 from eltmaestro_provider.job.model import Job, Setup
 from eltmaestro_provider.job.row_flow import RowFlow
+from eltmaestro_provider.job.schedule_checks import check_schedule
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.job.stand_ins import stand_in_context, stand_in_resolver
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.steps.base.step import Caution, RowStep, Step
+from eltmaestro_provider.steps.set_variable import SetVariable
 from eltmaestro_provider.variables.external import is_external, parse_external
+from eltmaestro_provider.variables.scope import UnknownVariable
 from eltmaestro_provider.variables.text import shown_value
 
 
@@ -56,31 +59,63 @@ def check_file(
 
 
 def check_files(paths: Sequence[Path], site: Site, check_connection: CheckConnection | None = None) -> list[Findings]:
-    """Each file's findings, and a fault for each job that takes the name of an earlier one."""
-    results = []
+    """Each file's findings, given the other files."""
+    results = [check_file(path, site, check_connection) for path in paths]
+    children = {
+        Path(child.files.shown(child.file)).resolve()
+        for findings in results
+        if findings.job and not findings.faults
+        for step_path, child in findings.job.tree()
+        if step_path
+    }
     first_named: dict[str, Job] = {}
-    for path in paths:
-        findings = check_file(path, site, check_connection)
+    for number, (path, findings) in enumerate(zip(paths, results, strict=True)):
+        # A child job may use variables that only its parents define.
+        if children and all(isinstance(f, UnknownVariable) for f in findings.faults) and path.resolve() in children:
+            findings = replace(findings, faults=[])
         if (job := findings.job) and (first := first_named.setdefault(job.name, job)) is not job:
             cause = f"the name {job.name} is taken by {first.where('jobName')}, so this job is no DAG"
             findings = replace(findings, faults=[*findings.faults, EltError(cause, "rename one", job.where("jobName"))])
-        results.append(findings)
+        results[number] = findings
     return results
 
 
-def check_job(job: Job, check_connection: CheckConnection | None = None) -> Findings:
-    disabled = {task.id for task in job.plan.tasks.values() if not task.enabled}
-    found = _step_findings(job, [step for step in job.steps if step.id not in disabled], check_connection)
-    taken = {step_id for task in job.plan.tasks.values() for step_id in task.sources}
-    found += (
-        Caution(f"no target takes the rows of {step.id}, so it never runs", "add one, or remove the step", step.where)
-        for step in job.steps
-        if isinstance(step, RowStep) and step.id not in taken
-    )
+def check_job(top: Job, check_connection: CheckConnection | None = None) -> Findings:
+    found: list[EltError] = []
+    for _, job in top.tree():
+        disabled = {task.id for task in job.plan.tasks.values() if not task.enabled}
+        found += _step_findings(job, [step for step in job.steps if step.id not in disabled], check_connection)
+        found += _unused_sources(job)
+    with collected(found, top.where("schedule")):
+        check_schedule(top)
     if all(isinstance(finding, Caution) for finding in found):
         with collected(found):
-            found += RowFlow(job).faults()
-    return _sorted(job, found)
+            flow = RowFlow(top)
+            found += (*_used_before_set(top, flow), *flow.faults())
+    return _sorted(top, found)
+
+
+def _unused_sources(job: Job) -> Iterator[EltError]:
+    taken = {step_id for task in job.plan.tasks.values() for step_id in task.sources}
+    for step in job.steps:
+        if isinstance(step, RowStep) and step.id not in taken:
+            cause = f"no target takes the rows of {step.id}, so it never runs"
+            yield Caution(cause, "add one, or remove the step", step.where)
+
+
+def _used_before_set(top: Job, flow: RowFlow) -> Iterator[EltError]:
+    for path, job in top.tree():
+        if not job.step_variables:
+            continue
+        without_steps = stand_in_resolver(replace(job, step_variables=())).scope
+        for task in job.plan.tasks.values():
+            used = flow.uses((*path, task.id)).names.intersection(job.step_variables) if task.enabled else set()
+            setters = (earlier.step for earlier in job.plan.before(task.id)) if used else ()
+            used -= {step.name for step in setters if isinstance(step, SetVariable)}
+            used -= {task.step.item_variable}
+            for name in used.difference(without_steps) if task.id not in job.children else ():
+                remedy = "put the step after= the one that sets it"
+                yield EltError(f"${name} has no value yet when {task.id} runs", remedy, task.step.where)
 
 
 def _sorted(job: Job | None, found: Sequence[EltError]) -> Findings:
@@ -96,13 +131,17 @@ def _step_findings(job: Setup, steps: Sequence[Step], check_connection: CheckCon
         with collected(found, value.where):
             shown_value(resolver.scope, name)
     needs = [Need(job.head.platform_id, job.where("platformID"), job.platform)] if job.head.platform_id else []
+    if job.caller is None:
+        needs += (Need(alert.connection, alert.where) for alert in job.head.alerts if alert.to)
     for step in steps:
         if not step.enabled:
             continue
         context = stand_in_context(job, resolver, {}).for_step(step)
         with collected(found, step.where):
             step.check(context)
-        in_variables = (parse_external(name).conn_id for name in sorted(context.resolver.used) if is_external(name))
+        in_variables = (
+            parse_external(name).conn_id for name in sorted(context.resolver.used.names) if is_external(name)
+        )
         needs += (Need(conn_id, step.where) for conn_id in (*step.connections, *in_variables) if conn_id)
     if check_connection:
         for need in needs:

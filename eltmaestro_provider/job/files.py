@@ -51,6 +51,10 @@ class JobFiles:
             self._contents[name] = read_bytes(self.folder / name, self.shown(name))
         return self._contents[name]
 
+    def add(self, name: str, content: bytes) -> None:
+        """A file that exists only in memory."""
+        self._contents[name] = content
+
     def stored(self) -> dict[str, str]:
         """Bytes, as base64: an XML file declares its own encoding."""
         return {name: base64.b64encode(content).decode() for name, content in self._contents.items()}

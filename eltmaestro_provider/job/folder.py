@@ -14,18 +14,14 @@ _ROOT = re.compile(rb"<([A-Za-z_][\w.:-]*)")
 _COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
 
 
-def xml_files(folder: Path, *, stop_at_loaders: bool = False) -> Iterator[Path]:
-    """Hidden files and folders are left out. `stop_at_loaders` leaves out folders that have their own loader."""
+def _xml_files(folder: Path) -> Iterator[Path]:
+    """Hidden files and folders are left out."""
     for root, folders, files in os.walk(folder):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and not (stop_at_loaders and Path(root, name, LOADER_FILE).exists())
-        )
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(root, name) for name in sorted(files) if name.lower().endswith(".xml") and name[0] != ".")
 
 
-def is_other_xml(path: Path) -> bool:
+def _is_other_xml(path: Path) -> bool:
     """Whether the file plainly is not a job. One that cannot be told apart is read, so that its fault shows."""
     with suppress(OSError), path.open("rb") as file:
         head = _COMMENT.sub(b"", file.read(_HEAD_BYTES).replace(b"\0", b""))
@@ -34,5 +30,5 @@ def is_other_xml(path: Path) -> bool:
     return False
 
 
-def job_files(folder: Path, *, stop_at_loaders: bool = False) -> list[Path]:
-    return [path for path in xml_files(folder, stop_at_loaders=stop_at_loaders) if not is_other_xml(path)]
+def job_files(folder: Path) -> list[Path]:
+    return [path for path in _xml_files(folder) if not _is_other_xml(path)]

@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child, leaf
 from eltmaestro_provider.elements.kinds import BOOLEAN, COUNT, DURATION, NAMES, TEXT, Kind, matching
+from eltmaestro_provider.job.alert import Alert
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.registry import all_platforms, platform_named
-from eltmaestro_provider.steps.base.variable_name import VARIABLE_NAME
+from eltmaestro_provider.steps.job_step import Variable
 from eltmaestro_provider.windows.cycles import BUILT_IN_CYCLES, Cron
 from eltmaestro_provider.windows.walltime import zone_named
 
@@ -39,18 +40,20 @@ class BatchType(Element):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobVariable(Element):
+class JobVariable(Variable):
     """A variable of the job. A trigger may change it for one run."""
 
     tag = "jobVariable"
-    name: str = attribute(VARIABLE_NAME, "The name, with or without its $.", resolved=_FIXED)
     value: str = body("The value, which may use other variables.", "", kind=Kind(str))
     description: str | None = attribute(TEXT, "What the trigger form says of it.", None, resolved=_FIXED)
 
-    @property
-    def text(self) -> str:
-        """A value on lines of its own loses the indentation around it."""
-        return self.value.strip() if "\n" in self.value else self.value
+
+@dataclass(frozen=True, kw_only=True)
+class Follows(Element):
+    """A job whose output this one reads. No window passes what that job has loaded."""
+
+    tag = "follows"
+    job: str = attribute(TEXT, "Its file, from this job's folder, or its name.", resolved=_FIXED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +63,10 @@ class Schedule(Element):
     tag = "schedule"
     cron: Cron | None = attribute(Kind(Cron.parse), "A cron expression, in the job's zone.", None, resolved=_FIXED)
     calendar: str | None = attribute(TEXT, "A name from [eltmaestro] calendars.", None, resolved=_FIXED)
+    cycle: bool = attribute(BOOLEAN, "Fire on the boundaries of the job's cycle type.", False, resolved=_FIXED)
+    assets: tuple[str, ...] = attribute(
+        NAMES, "Fire once each has been loaded: a table, connection/table, or an asset's URI.", (), resolved=_FIXED
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +82,9 @@ class Head(Element):
     timezone: ZoneInfo | None = leaf(Kind(lambda name: zone_named(name.strip())), "By default, Airflow's.", None)
     lag: timedelta = leaf(DURATION, "How far to hold every window's end back, for late commits.", timedelta(0))
     schedule: Schedule | None = child(Schedule, None)
+    follows: tuple[Follows, ...] = child(Follows, ())
+    timeout: timedelta | None = leaf(DURATION, "Airflow ends a run that takes longer.", None)
+    alerts: tuple[Alert, ...] = child(Alert, ())
     variables: tuple[JobVariable, ...] = child(JobVariable, ())
     description: str = leaf(Kind(str.strip), "What the job does.", "")
     tags: tuple[str, ...] = leaf(matching(".{1,100}", "use 1 to 100 characters"), "A DAG tag.", (), xml_name="tag")

@@ -1,9 +1,10 @@
-"""Reading a job file."""
+"""Reading a job file, and the files of its children."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,14 +13,18 @@ from eltmaestro_provider.elements.node import Node, parse_xml
 from eltmaestro_provider.errors import EltError, Faults, collected, located, suggest
 from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.head import Head
-from eltmaestro_provider.job.model import Job, Setup
+from eltmaestro_provider.job.model import Caller, Job, Setup
 from eltmaestro_provider.job.plan import MAX_STEPS, arrow_faults, make_plan
+from eltmaestro_provider.job.schedule_checks import require_usable_schedule
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.job.stand_ins import resolve_attribute, stand_in_resolver
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.steps.base.registry import all_steps
 from eltmaestro_provider.steps.base.step import Step
+from eltmaestro_provider.steps.job_step import JobStep
 from eltmaestro_provider.variables.scope import Value
+
+MAX_JOB_DEPTH = 20
 
 
 class Unreadable(Faults):
@@ -36,71 +41,117 @@ def load_job(path: Path, site: Site, platform: Platform | None = None) -> Job:
     return read_job(JobFiles(path.parent), path.name, site, platform)
 
 
+def read_job(files: JobFiles, file: str, site: Site, platform: Platform | None = None) -> Job:
+    return _Loader(files, site, platform).job(file, None)
+
+
 def load_setup(path: Path, site: Site) -> Setup:
     """A job less its steps, which may be broken."""
-    return _read_head(JobFiles(path.parent), path.name, site)[0]
+    return _Loader(JobFiles(path.parent), site, None).setup(path.name, None)[0]
 
 
-def _read_head(files: JobFiles, file: str, site: Site) -> tuple[Setup, Node]:
-    root = parse_xml(files.read(file), files.shown(file))
-    if root.tag != Head.tag:
-        raise EltError(f"the file holds <{root.tag}>", "put the job in a <job> element", root.where)
-    head_node = replace(root, children=[node for node in root.children if node.tag != "steps"])
-    head = Binder(lambda text: (text.raw, False), others=("steps",)).bind(Head, head_node)
-    return Setup(head, site, files, file), root
+@dataclass
+class _Loader:
+    files: JobFiles
+    site: Site
+    platform: Platform | None
+    step_count: int = 0
 
+    def setup(self, file: str, caller: Caller | None) -> tuple[Setup, Node]:
+        root = parse_xml(self.files.read(file), self.files.shown(file))
+        if root.tag != Head.tag:
+            raise EltError(f"the file holds <{root.tag}>", "put the job in a <job> element", root.where)
+        head_node = replace(root, children=[node for node in root.children if node.tag != "steps"])
+        head = Binder(lambda text: (text.raw, False), others=("steps",)).bind(Head, head_node)
+        return Setup(head, self.site, self.files, os.path.normpath(file), caller), root
 
-def read_job(files: JobFiles, file: str, site: Site, platform: Platform | None = None) -> Job:
-    setup, root = _read_head(files, file, site)
-    errors = list(_head_faults(setup))
-    if platform:
-        setup = replace(setup, head=replace(setup.head, job_type=platform))
-    nodes = []
-    with collected(errors):
-        nodes = _step_nodes(root)
-    steps = _read_steps(setup, nodes, errors)
-    errors += arrow_faults(steps, (node.attributes.get("id", "").strip() for node in nodes))
-    if not errors:
+    def job(self, file: str, caller: Caller | None) -> Job:
+        setup, root = self.setup(file, caller)
+        _refuse_cycle(setup)
+        errors = _head_faults(setup)
+        nodes = []
         with collected(errors):
-            return Job(setup.head, site, files, file, tuple(steps), make_plan(steps))
-    raise Unreadable(errors, setup, steps)
+            nodes = self._step_nodes(root)
+        head = replace(setup.head, job_type=self.platform) if self.platform else setup.head
+        setup = replace(setup, head=head, step_variables=tuple(_step_variables(nodes)))
+        steps = _read_steps(setup, nodes, errors)
+        errors += arrow_faults(steps, (node.attributes.get("id", "").strip() for node in nodes))
+        children, followed = {}, []
+        for step in steps:
+            if isinstance(step, JobStep) and not step.is_switched_off and self.step_count <= MAX_STEPS:
+                with collected(errors, step.where):
+                    children[step.id] = self.job(setup.beside(step.job), Caller(setup, step))
+        for follows in head.follows:
+            with collected(errors, follows.where):
+                followed.append(self._names_of(setup, follows.job))
+        if not errors:
+            with collected(errors):
+                parts = (head, self.site, self.files, setup.file, caller, setup.step_variables)
+                return Job(
+                    *parts, steps=tuple(steps), plan=make_plan(steps), children=children, followed=tuple(followed)
+                )
+        raise Unreadable(errors, setup, steps)
+
+    def _names_of(self, job: Setup, followed: str) -> tuple[str, ...]:
+        names = self.setup(job.beside(followed), None)[0].names if followed.lower().endswith(".xml") else (followed,)
+        if job.name in names:
+            raise EltError("a job cannot follow itself", "name the job whose output it reads")
+        return names
+
+    def _step_nodes(self, root: Node) -> list[Node]:
+        lists = [node for node in root.children if node.tag == "steps"]
+        if len(lists) > 1:
+            raise EltError("<steps> is given twice", "keep one", lists[1].where)
+        if not lists or not lists[0].children:
+            raise EltError("the job has no steps", "put at least one in <steps>", (lists or [root])[0].where)
+        steps = lists[0]
+        self.step_count += len(steps.children)
+        with located(steps.where):
+            if steps.attributes or steps.text.strip():
+                raise EltError("<steps> holds stray text or attributes", "remove them")
+            if self.step_count > MAX_STEPS:
+                raise EltError(f"the job, with its children, is past the limit of {MAX_STEPS:,} steps", "split it")
+        return steps.children
 
 
-def _head_faults(job: Setup) -> Iterator[EltError]:
+def _refuse_cycle(job: Setup) -> None:
+    chain = [job]
+    while caller := chain[0].caller:
+        chain.insert(0, caller.job)
+    if any(earlier.name == job.name for earlier in chain[:-1]):
+        cause = f"the jobs call each other in a cycle: {' -> '.join(link.name for link in chain)}"
+        raise EltError(cause, "remove one of the calls")
+    if len(chain) > MAX_JOB_DEPTH:
+        raise EltError(f"jobs are nested more than {MAX_JOB_DEPTH} deep", "flatten them")
+
+
+def _head_faults(job: Setup) -> list[EltError]:
     errors: list[EltError] = []
     with collected(errors, job.where("batchType")):
         job.cycle  # noqa: B018
-    yield from errors
+        with located(job.where("schedule")):
+            require_usable_schedule(job)
     if not job.head.platform_id and not job.platform.embedded_connection(job.site.folder):
         remedy = "add it, with the id of an Airflow connection"
-        yield EltError(f"a {job.platform.code} job needs <platformID>", remedy, job.where("jobType"))
+        errors.append(EltError(f"a {job.platform.code} job needs <platformID>", remedy, job.where("jobType")))
+    if job.head.timezone and job.head.timezone.key != job.zone.key:
+        cause = f"{job.name} shares the windows of its batch, which are in {job.zone.key}"
+        errors.append(EltError(cause, "give both jobs one <timezone>", job.where("timezone")))
     seen = set()
     for variable in job.head.variables:
         if variable.name in seen:
-            yield EltError(f"${variable.name} is defined twice", "keep one", variable.where)
+            errors.append(EltError(f"${variable.name} is defined twice", "keep one", variable.where))
         seen.add(variable.name)
-    if schedule := job.head.schedule:
-        if len(schedule.node.attributes) != 1:
-            yield EltError("<schedule> takes one attribute", "give cron or calendar", schedule.where)
-        elif schedule.calendar and schedule.calendar not in job.site.calendars:
-            remedy = suggest(schedule.calendar, job.site.calendars) if job.site.calendars else ""
-            remedy = remedy or "define it in [eltmaestro] calendars"
-            yield EltError(f"unknown calendar {schedule.calendar}", remedy, schedule.where)
+    for alert in job.head.alerts:
+        with collected(errors, alert.where):
+            alert.check()
+    return errors
 
 
-def _step_nodes(root: Node) -> list[Node]:
-    lists = [node for node in root.children if node.tag == "steps"]
-    if len(lists) > 1:
-        raise EltError("<steps> is given twice", "keep one", lists[1].where)
-    if not lists or not lists[0].children:
-        raise EltError("the job has no steps", "put at least one in <steps>", (lists or [root])[0].where)
-    steps = lists[0]
-    with located(steps.where):
-        if steps.attributes or steps.text.strip():
-            raise EltError("<steps> holds stray text or attributes", "remove them")
-        if len(steps.children) > MAX_STEPS:
-            raise EltError(f"the job is past the limit of {MAX_STEPS:,} steps", "split it")
-    return steps.children
+def _step_variables(nodes: Sequence[Node]) -> Iterator[str]:
+    for node in nodes:
+        if node.tag in all_steps() and all_steps()[node.tag].defines_variable:
+            yield node.attributes.get("name", "").strip().removeprefix("$")
 
 
 def _read_steps(job: Setup, nodes: Sequence[Node], errors: list[EltError]) -> list[Step]:
@@ -110,7 +161,8 @@ def _read_steps(job: Setup, nodes: Sequence[Node], errors: list[EltError]) -> li
     for node in nodes:
         with collected(errors, node.where):
             if node.tag not in known:
-                raise EltError(f"unknown step <{node.tag}>", suggest(node.tag, known, "<{}>"))
+                listed = (tag for tag, step in known.items() if step.listed)
+                raise EltError(f"unknown step <{node.tag}>", suggest(node.tag, listed, "<{}>"))
             own = resolver.under({"STEPID": Value(node.attributes.get("id", ""))})
             steps.append(Binder(partial(resolve_attribute, own), job.head.jinja).bind(known[node.tag], node))
     return steps

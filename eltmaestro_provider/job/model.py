@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -15,10 +15,17 @@ from eltmaestro_provider.job.plan import Plan
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.steps.base.step import Step
+from eltmaestro_provider.steps.job_step import JobStep
 from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.variables.scope import Value
 from eltmaestro_provider.variables.secrets import is_secret_name
 from eltmaestro_provider.windows.cycles import CycleType
+
+
+@dataclass(frozen=True)
+class Caller:
+    job: Setup
+    step: JobStep
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class Setup:
     files: JobFiles
     file: str
     """The job's own name among `files`."""
+    caller: Caller | None = None
+    step_variables: tuple[str, ...] = ()
+    """The variables to which its steps give values."""
 
     @property
     def name(self) -> str:
@@ -46,7 +56,8 @@ class Setup:
 
     @property
     def zone(self) -> ZoneInfo:
-        return self.head.timezone or self.site.zone
+        """A child job shares its batch's windows, and so their zone."""
+        return self.caller.job.zone if self.caller else self.head.timezone or self.site.zone
 
     @property
     def cycle(self) -> CycleType | None:
@@ -77,7 +88,23 @@ class Setup:
         return Text(decode(self.files.read(name), shown), Location(shown, 1))
 
 
-@dataclass(frozen=True)
+StepPath = tuple[str, ...]
+"""The ids of the job steps that lead down to a child job, and perhaps then the id of one of its steps."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job(Setup):
     steps: tuple[Step, ...]
     plan: Plan
+    children: Mapping[str, Job]
+    """By the id of the step that runs each."""
+    followed: tuple[tuple[str, ...], ...]
+    """The names of each job that this one follows."""
+
+    def tree(self, path: StepPath = ()) -> Iterator[tuple[StepPath, Job]]:
+        yield path, self
+        for step_id, child in self.children.items():
+            yield from child.tree((*path, step_id))
+
+    def descendant(self, path: StepPath) -> Job:
+        return self.children[path[0]].descendant(path[1:]) if path else self

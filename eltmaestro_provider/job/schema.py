@@ -20,7 +20,8 @@ def job_schema() -> str:
     steps = _documented(SubElement(head_elements, "xs:element", name="steps"), "What the job does.")
     choice = SubElement(SubElement(steps, "xs:complexType"), "xs:choice", maxOccurs="unbounded")
     for _, step in sorted(all_steps().items()):
-        schema.element(choice, step)
+        if step.listed:
+            schema.element(choice, step)
     unique = SubElement(steps, "xs:unique", name="stepId")
     SubElement(unique, "xs:selector", xpath="*")
     SubElement(unique, "xs:field", xpath="@id")

@@ -14,21 +14,21 @@ from eltmaestro_provider.job.model import Setup
 from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.markers import MARKERS
 from eltmaestro_provider.steps.base.step import RowStep
-from eltmaestro_provider.steps.base.variable_name import COMPUTED
 from eltmaestro_provider.variables.external import parse_external
 from eltmaestro_provider.variables.resolver import Resolver, Text
 from eltmaestro_provider.variables.scope import Value
 
 _FIXED_BY_THE_FILE = {"JOB_NAME", "JOB_TYPE", "PLATFORM_ID", "MAESTROID", "BATCH_HIGHDATE", "STEPID"}
+_STAND_IN = Value("x")
 _JINJA_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
 
 
 def _external(name: str) -> Value:
     parse_external(name)
-    return Value("x")
+    return _STAND_IN
 
 
-def _without_jinja(template: str, finalize: Callable[[object], str]) -> str:
+def _without_jinja(template: str, finalize: Callable[[object], str], variables: Mapping[str, str]) -> str:
     try:
         jinja2.Environment(extensions=["jinja2.ext.do"]).parse(template)
     except jinja2.TemplateSyntaxError as error:
@@ -36,19 +36,31 @@ def _without_jinja(template: str, finalize: Callable[[object], str]) -> str:
     return _JINJA_TAG.sub(lambda tag: ("x" if tag[0][1] == "{" else "") + "\n" * tag[0].count("\n"), template)
 
 
+def _facts(job: Setup) -> Facts:
+    parent = _facts(job.caller.job) if job.caller else None
+    return Facts(
+        batch_name=parent.batch_name if parent else job.name,
+        batch_id=1,
+        run_number=1,
+        job_id=1,
+        clock=datetime(2001, 1, 1),
+        times=MARKERS,
+        set_by_steps=dict.fromkeys(job.step_variables, _STAND_IN),
+        parent=parent,
+    )
+
+
 def stand_in_resolver(job: Setup) -> Resolver:
-    facts = Facts(job.name, batch_id=1, run_number=1, job_id=1, clock=datetime(2001, 1, 1), times={})
-    markers = {name: Value(marker) for name, marker in MARKERS.items()}
-    return Resolver(job_scope(job, facts, _external).under(markers), _without_jinja)
+    return Resolver(job_scope(job, _facts(job), _external), _without_jinja)
 
 
 def resolve_attribute(resolver: Resolver, text: Text) -> tuple[str, bool]:
     """The text's value, and whether a run might give another."""
     alone = resolver.within(resolver.scope)
     value = alone.text(text)
-    resolver.used |= alone.used
-    used = alone.used - _FIXED_BY_THE_FILE
-    return value, text.has_jinja or any("." in name or name in COMPUTED or name in FROM_CONNECTION for name in used)
+    resolver.used.add(alone.used)
+    from_the_run = (alone.used.data - _FIXED_BY_THE_FILE) | alone.used.names.intersection(FROM_CONNECTION)
+    return value, text.has_jinja or bool(from_the_run)
 
 
 def stand_in_context(job: Setup, resolver: Resolver, sources: Mapping[str, RowStep]) -> StepContext:

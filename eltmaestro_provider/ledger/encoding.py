@@ -15,7 +15,7 @@ from eltmaestro_provider.windows.cycles import CycleType
 from eltmaestro_provider.windows.overrides import Windows
 
 _REACH_TIMES = ("clock", "last_success", "horizon", "validity_end")
-STEP_FIELDS = ("step_id", "history_key", "disabled", "scope_suppressed", "row_count", "output", "message")
+STEP_FIELDS = ("step_id", "history_key", "attempt", "disabled", "scope_suppressed", "row_count", "output", "message")
 
 
 def stored(instant: datetime) -> datetime:
@@ -44,6 +44,8 @@ def frozen_columns(frozen: Frozen) -> dict[str, Any]:
             "computed": _texts(frozen.windows.computed),
             "overrides": _texts(frozen.windows.overrides),
             "reload": frozen.windows.reload,
+            "loaded_until": frozen.loaded_until.isoformat(),
+            "marks": dict(frozen.marks),
             "variables": dict(frozen.variables),
         },
     }
@@ -67,6 +69,8 @@ def run_from(row: RowMapping) -> Run:
             cycle=CycleType(*data["cycle"]),
             reach=reach_from(row["reach"]),
             windows=Windows(_times(data["computed"]), _times(data["overrides"]), data["reload"]),
+            loaded_until=datetime.fromisoformat(data["loaded_until"]),
+            marks=data["marks"],
             variables=data["variables"],
         ),
         status=Status(row["status"]),

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from eltmaestro_provider.ledger.encoding import instant, job_from, reach_from, run_from, step_from, stored
 from eltmaestro_provider.ledger.records import JobRecord, Run, StepRecord, StepSuccess
-from eltmaestro_provider.ledger.tables import jobs, runs, steps, versions
+from eltmaestro_provider.ledger.tables import assets, jobs, marks, runs, steps, versions
 
 _HISTORY_PAGE = 500
 
@@ -26,6 +26,9 @@ class Reader:
         """Those that the ledger knows, in the order asked."""
         found = {row["name"]: job_from(row) for row in self._rows(sa.select(jobs).where(jobs.c.name.in_(names)))}
         return [found[name] for name in names if name in found]
+
+    def job_ids(self, names: Sequence[str]) -> list[int]:
+        return [record.id for record in self.jobs_named(names)]
 
     def next_ids(self) -> tuple[int, int]:
         """The ids that a new job and a new run would most likely get."""
@@ -45,6 +48,30 @@ class Reader:
     def steps(self, run_id: int) -> dict[str, StepRecord]:
         query = sa.select(steps).where(steps.c.run_id == run_id).order_by(steps.c.start_event)
         return {row["step_id"]: step_from(row) for row in self._rows(query)}
+
+    def step(self, run_id: int, step_id: str) -> StepRecord | None:
+        query = sa.select(steps).where(steps.c.run_id == run_id, steps.c.step_id == step_id)
+        return next(map(step_from, self._rows(query)), None)
+
+    def children(self, run_id: int) -> list[Run]:
+        return list(map(run_from, self._rows(sa.select(runs).where(runs.c.parent_id == run_id).order_by(runs.c.id))))
+
+    def producers(self, asset_names: Sequence[str]) -> list[str]:
+        """The names of the jobs whose latest runs wrote these assets."""
+        query = sa.select(jobs.c.name).join_from(assets, jobs).where(assets.c.name.in_(asset_names)).distinct()
+        return list(self.connection.scalars(query))
+
+    def mark(self, job_ids: Sequence[int], name: str, history_key: str, at: datetime) -> str | None:
+        """A watermark as it stood at that clock. None before it was first set, and after a reset."""
+        query = (
+            sa.select(marks)
+            .where(marks.c.name == name, marks.c.history_key == history_key, marks.c.clock <= stored(at))
+            .order_by(marks.c.clock.desc(), marks.c.id.desc())
+            .limit(1)
+        )
+        found = [row for job_id in job_ids for row in self._rows(query.where(marks.c.job_id == job_id))]
+        value: str | None = max(found, key=lambda row: (row["clock"], row["id"]))["value"] if found else None
+        return value
 
     def last_success(self, job_ids: Sequence[int], before: datetime | None, *, as_batch: bool = False) -> Run | None:
         """The latest counted run whose clock is earlier. `as_batch` leaves out runs that were another job's child."""

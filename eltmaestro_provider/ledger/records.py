@@ -37,6 +37,9 @@ class Frozen:
     cycle: CycleType
     reach: Reach
     windows: Windows
+    loaded_until: datetime
+    """The earliest END that the job uses: how far the jobs that follow it may go."""
+    marks: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str | None] = field(default_factory=dict)
     """Job variables changed at the trigger. A secret's value is not stored."""
 
@@ -80,6 +83,7 @@ class StepRecord:
     fused: tuple[str, ...] = ()
     """The steps whose rows the task took, which share its status."""
     history_key: str = ""
+    attempt: int = 0
     disabled: bool = False
     scope_suppressed: bool = False
     """The task needed an earlier window, and an override stood in the way."""

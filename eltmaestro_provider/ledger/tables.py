@@ -57,6 +57,27 @@ runs = sa.Table(
     sqlite_autoincrement=True,
 )
 
+marks = sa.Table(
+    "eltmaestro_marks",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("job_id", sa.ForeignKey(jobs.c.id), nullable=False),
+    sa.Column("name", sa.String(50), nullable=False),
+    sa.Column("history_key", sa.String(64), nullable=False),
+    sa.Column("clock", sa.DateTime, nullable=False),
+    sa.Column("run_id", _Id, index=True),
+    sa.Column("value", sa.Text),
+    sa.Index("eltmaestro_marks_latest", "job_id", "name", "history_key", "clock", "id"),
+    sqlite_autoincrement=True,
+)
+
+assets = sa.Table(
+    "eltmaestro_assets",
+    metadata,
+    sa.Column("name", sa.String(1000), primary_key=True),
+    sa.Column("job_id", sa.ForeignKey(jobs.c.id), primary_key=True, index=True),
+)
+
 steps = sa.Table(
     "eltmaestro_steps",
     metadata,
@@ -68,6 +89,7 @@ steps = sa.Table(
     sa.Column("status", sa.String(20), nullable=False),
     sa.Column("counts", sa.Boolean, nullable=False),
     sa.Column("fused", sa.JSON, nullable=False),
+    sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("disabled", sa.Boolean, nullable=False),
     sa.Column("scope_suppressed", sa.Boolean, nullable=False),
     sa.Column("start_event", sa.Integer, nullable=False),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,7 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from eltmaestro_provider.ledger.encoding import STEP_FIELDS, frozen_columns, job_from, stored
 from eltmaestro_provider.ledger.reader import Reader
 from eltmaestro_provider.ledger.records import Frozen, JobRecord, Owner, Run, Status, StepRecord
-from eltmaestro_provider.ledger.tables import jobs, runs, steps, versions
+from eltmaestro_provider.ledger.tables import assets, jobs, marks, runs, steps, versions
 from eltmaestro_provider.windows.cycles import CycleType
 
 
@@ -96,12 +96,33 @@ class Writer(Reader):
         unfinished = steps.update().where(steps.c.run_id == run.id, steps.c.status == Status.RUNNING)
         self.connection.execute(unfinished.values(status=Status.TERMINATED, ended_at=_now()))
         self.count_steps(run, ())
+        if not counts:
+            self.connection.execute(marks.delete().where(marks.c.run_id == run.id))
         return self.run(run.id)
 
     def count_steps(self, run: Run, step_ids: Collection[str]) -> None:
         """Make this run the last success of these tasks, and of no other."""
         counts = steps.c.step_id.in_(step_ids)
         self.connection.execute(steps.update().where(steps.c.run_id == run.id).values(counts=counts))
+
+    def store_assets(self, job_id: int, former_ids: Collection[int], names: Collection[str]) -> None:
+        self.connection.execute(assets.delete().where(assets.c.job_id.in_([job_id, *former_ids])))
+        if names:
+            self.connection.execute(assets.insert(), [{"name": name, "job_id": job_id} for name in names])
+
+    def store_marks(self, run: Run, history_key: str, values: Mapping[str, str]) -> None:
+        self.connection.execute(marks.delete().where(marks.c.run_id == run.id, marks.c.name.in_(values)))
+        place = {"job_id": run.job_id, "history_key": history_key, "clock": stored(run.frozen.clock), "run_id": run.id}
+        for name, value in values.items():
+            self.connection.execute(marks.insert().values(name=name, value=value, **place))
+
+    def set_mark(self, job_ids: Sequence[int], name: str, value: str | None) -> None:
+        """Set a mark by hand, over every earlier one, however the job was called. None resets it."""
+        latest = sa.select(marks.c.history_key, sa.func.max(marks.c.clock)).group_by(marks.c.history_key)
+        found = self.connection.execute(latest.where(marks.c.job_id.in_(job_ids), marks.c.name == name))
+        for key, clock in {"": datetime.min, **dict(found.tuples().all())}.items():
+            row = {"job_id": job_ids[0], "name": name, "history_key": key, "clock": clock, "value": value}
+            self.connection.execute(marks.insert().values(row))
 
     def next_event(self, run: Run) -> int | None:
         """Lock the run and number its next event. None if it is no longer live under this token."""

@@ -13,7 +13,7 @@ from eltmaestro_provider.platforms.session import DatabaseError, Session
 _TABLES = {
     "receipts": """
         run_uuid VARCHAR(36) NOT NULL, step VARCHAR(500) NOT NULL, attempt INTEGER NOT NULL,
-        job VARCHAR(250) NOT NULL, target VARCHAR(1000), row_count BIGINT,
+        events VARCHAR(250) NOT NULL, job VARCHAR(250) NOT NULL, target VARCHAR(1000), row_count BIGINT,
         committed_at TIMESTAMP WITH TIME ZONE NOT NULL, PRIMARY KEY (run_uuid, step, attempt)""",
     "fences": "job VARCHAR(250) NOT NULL, step VARCHAR(500) NOT NULL, token BIGINT NOT NULL, PRIMARY KEY (job, step)",
 }
@@ -40,8 +40,12 @@ class Claim:
     """Higher for each run of the job that goes live."""
     confirm_live: Callable[[], None]
     """Raises Superseded if the ledger has closed the run."""
+    events: tuple[int, ...]
+    """When this try started, in the events of each run from the top job's down to its own."""
     is_repeatable: Callable[[], bool]
-    """Whether a cleared task may commit again. A keyless append may not."""
+    """Whether a cleared task may commit again. A keyless append may not..."""
+    emptied_since: Callable[[tuple[int, ...]], bool]
+    """...unless an earlier step has emptied its table again since these events."""
 
 
 @dataclass(frozen=True)
@@ -65,19 +69,22 @@ class Receipts:
         if not self._exist():
             return []
         return self._session.rows(
-            f"SELECT attempt, target, row_count FROM {self._receipts} "
-            f"WHERE run_uuid = {self._text(run_uuid)} AND step = {self._text(step)}"
+            f"SELECT attempt, events, target, row_count FROM {self._receipts} "
+            f"WHERE run_uuid = {self._text(run_uuid)} AND step = {self._text(step)} ORDER BY attempt"
         )
 
     def shows_load(self, run_uuid: str, step: str, target: str) -> bool:
-        return any(loaded == target for _, loaded, _ in self._of(run_uuid, step))
+        return any(loaded == target for _, _, loaded, _ in self._of(run_uuid, step))
 
     def honouring(self, claim: Claim) -> Receipt | None:
         """The receipt that shows the claim's work to be done."""
-        for attempt, _, rows in self._of(claim.run_uuid, claim.step):
-            if attempt == claim.attempt or not claim.is_repeatable():
-                return Receipt(rows)
-        return None
+        if not (receipts := self._of(claim.run_uuid, claim.step)):
+            return None
+        attempt, events, _, rows = receipts[-1]
+        may_repeat = attempt < claim.attempt and (
+            claim.is_repeatable() or claim.emptied_since(tuple(map(int, events.split())))
+        )
+        return None if may_repeat else Receipt(rows)
 
     def forget(self, target: str) -> None:
         """A table made anew holds nothing that earlier receipts speak of, so every step that loads it starts over."""
@@ -100,7 +107,8 @@ class Receipts:
         else:
             self._session.execute(f"UPDATE {self._fences} SET token = {claim.token} WHERE {this_step}")
         self._session.execute(
-            f"INSERT INTO {self._receipts} VALUES ({self._text(claim.run_uuid)}, {step}, {claim.attempt}, {job}, "
+            f"INSERT INTO {self._receipts} VALUES ({self._text(claim.run_uuid)}, {step}, {claim.attempt}, "
+            f"'{' '.join(map(str, claim.events))}', {job}, "
             f"{self._text(target) if target else 'NULL'}, {'NULL' if rows is None else rows}, CURRENT_TIMESTAMP)"
         )
         claim.confirm_live()

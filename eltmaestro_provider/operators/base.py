@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,22 @@ from airflow.sdk.exceptions import AirflowRescheduleException
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.hooks.cutoff import CutoffHook
+from eltmaestro_provider.runtime.execution import NotYet
 from eltmaestro_provider.runtime.liveness import Busy
 
-_WAIT_FOR_OTHER_RUN = timedelta(seconds=10)
+_WAIT_FOR_OTHER_RUN = timedelta(seconds=5)
+
+
+@contextmanager
+def waiting_by_reschedule() -> Iterator[None]:
+    """A task that must wait gives its worker back."""
+    try:
+        yield
+    except NotYet as later:
+        raise AirflowRescheduleException(datetime.now(UTC) + later.wait) from None
+    except Busy as busy:
+        logging.getLogger("airflow.task").info("Waiting: %s", busy.cause)
+        raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_OTHER_RUN) from busy
 
 
 class JobTaskOperator(BaseOperator):
@@ -23,19 +38,15 @@ class JobTaskOperator(BaseOperator):
     ui_color = "#dcebe6"
     shallow_copy_attrs: Sequence[str] = ("_cancellation",)
 
-    def __init__(self, *, folder: Path, **kwargs: Any) -> None:
+    def __init__(self, *, folder: Path = Path(), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.folder = folder
         self._cancellation: Cancellation | None = None
 
     def execute(self, context: Context) -> Any:
         self._cancellation = Cancellation()
-        try:
-            with CutoffHook(context) as hook:
-                return self.work(hook, self._cancellation)
-        except Busy as busy:
-            self.log.info("Waiting: %s", busy.cause)
-            raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_OTHER_RUN) from busy
+        with waiting_by_reschedule(), CutoffHook(context) as hook:
+            return self.work(hook, self._cancellation)
 
     def work(self, hook: CutoffHook, cancellation: Cancellation) -> Any:
         raise NotImplementedError

@@ -10,12 +10,16 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.alerts import alert_of_end, alert_of_refusal
 from eltmaestro_provider.hooks.cutoff import CutoffHook
-from eltmaestro_provider.hooks.dag_run import clock_of
+from eltmaestro_provider.hooks.dag_run import clock_of, owner_of
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.ledger.records import Status
 from eltmaestro_provider.operators.base import JobTaskOperator
+from eltmaestro_provider.operators.reconcile import PythonTask, record_airflows_decisions
 from eltmaestro_provider.runtime.freezing import log_overrides
+from eltmaestro_provider.runtime.liveness import Busy
 from eltmaestro_provider.runtime.opening import log_variables
 from eltmaestro_provider.runtime.settling import settle
 from eltmaestro_provider.runtime.trigger import is_dry_run
@@ -38,12 +42,18 @@ class BeginOperator(JobTaskOperator):
         # The scheduler's clock may be a little ahead of this worker's.
         if 0 < (ahead := (clock_of(hook.context) - datetime.now(UTC)).total_seconds()) < _CLOCK_SKEW_SECONDS:
             time.sleep(ahead)
-        if not is_dry_run(hook.context["dag_run"].conf or {}):
-            hook.begin(self.job)
-            return
+        try:
+            if not is_dry_run(hook.context["dag_run"].conf or {}):
+                hook.begin(self.job)
+                return
+        except EltError as refusal:
+            # At the command line, the person who asked is there to read it.
+            if (owner := owner_of(hook.context)).dag_id and not isinstance(refusal, Busy):
+                alert_of_refusal(self.job, owner, str(refusal), hook.context)
+            raise
         preview = hook.preview(self.job)
         log_overrides(preview.frozen)
-        log_variables(preview.resolver.scope)
+        log_variables(preview.scope)
         for script in preview.scripts():
             self.log.info("%s", script)
         raise AirflowSkipException("This is a dry run: nothing was executed or recorded.")
@@ -54,13 +64,21 @@ class EndOperator(JobTaskOperator):
 
     custom_operator_name = "end"
 
+    def __init__(self, *, python_tasks: Sequence[PythonTask] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.python_tasks = python_tasks
+
     def work(self, hook: CutoffHook, cancellation: Cancellation) -> None:
         call = hook.call(self.folder)
         if call is None:
             if is_dry_run(hook.context["dag_run"].conf or {}):
                 raise AirflowSkipException("This is a dry run.")
             raise AirflowFailException(f"The run never began; the log of {BEGIN} says why.")
-        run = settle(hook.host, call).run
+        record_airflows_decisions(hook, call, self.python_tasks)
+        settled = settle(hook.host, call)
+        run = settled.run
+        if settled.just_ended:
+            alert_of_end(call.job, run, hook.context)
         if run.status is not Status.COMPLETE:
             raise AirflowFailException(f"Run {run.id} is {run.status}. {run.message}")
         self.log.info("Run %d is COMPLETE%s", run.id, "" if run.counts else ", and does not count as a last success")

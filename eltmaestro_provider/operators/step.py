@@ -1,53 +1,127 @@
-"""The task of one step of a job."""
+"""The tasks that execute a job's steps, as they were when the run began, whatever the file says now."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import TriggerRule
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk import conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.cutoff import CutoffHook
 from eltmaestro_provider.hooks.dag_run import invocation_of
-from eltmaestro_provider.ledger.records import Status
+from eltmaestro_provider.job.model import StepPath
+from eltmaestro_provider.ledger.records import Status, StepRecord
 from eltmaestro_provider.operators.base import JobTaskOperator
-from eltmaestro_provider.runtime.call import made_live
-from eltmaestro_provider.runtime.execution import TaskRun
+from eltmaestro_provider.runtime.call import find_child, made_live
+from eltmaestro_provider.runtime.children import close_child, open_child, task_run
+from eltmaestro_provider.runtime.execution import TaskRun, read_flow
+from eltmaestro_provider.runtime.loops import close_loop, list_items, run_share
 
 
 class StepOperator(JobTaskOperator):
-    """Executes a step as it was when the run began, whatever the file says now."""
+    """One step in one task."""
 
+    custom_operator_name = "step"
     template_fields: Sequence[str] = ("statements",)
     template_fields_renderers = {"statements": "sql"}  # noqa: RUF012
     # The statements are known only once the step has resolved them.
     overwrite_rtif_after_execution = True
 
-    def __init__(self, *, step_id: str, **kwargs: Any) -> None:
+    def __init__(self, *, step_path: StepPath = (), gated: bool = False, **kwargs: Any) -> None:
+        """A gated task asks the ledger whether to run, since no trigger rule says the same as its arrows."""
         super().__init__(**kwargs)
-        self.step_id = step_id
+        self.step_path = tuple(step_path)
+        self.gated = gated
         self.statements = ""
 
-    def work(self, hook: CutoffHook, cancellation: Cancellation) -> None:
+    def work(self, hook: CutoffHook, cancellation: Cancellation) -> Any:
+        if not self.step_path:
+            raise EltError(f"{self.task_id} belongs to no run", "create it inside `with EltRun(...)`")
+        *job_path, step_id = self.step_path
         call = hook.call(self.folder)
+        for job_step in job_path:
+            call = find_child(hook.host, call, job_step) if call and job_step in call.job.children else None
         if call is None:
-            raise AirflowSkipException("The run never began.")
-        task = call.job.plan.tasks.get(self.step_id)
+            raise AirflowSkipException("The job has no run: it never began, or its step is disabled.")
+        task = call.job.plan.tasks.get(step_id)
         if task is None:
             self.log.info("The step was added after this run began, so it is passed over.")
-            return
-        invocation = invocation_of(hook.context, cancellation=cancellation, show=self._show)
-        # Where no trigger rule can express the arrows, the ledger's records decide.
-        if self.trigger_rule == TriggerRule.ALL_DONE and not TaskRun(hook.host, invocation, call, task).flow().may_run(
-            task
-        ):
+            return self.passed_over()
+        if self.gated and not read_flow(hook.host, call).may_run(task):
             raise AirflowSkipException("The steps before it did not end as its arrows ask.")
-        record = TaskRun(hook.host, invocation, made_live(hook.host, call), task).run()
-        if record.status is Status.SKIPPED and not record.disabled:
-            raise AirflowSkipException(record.message)
+        invocation = invocation_of(hook.context, cancellation=cancellation, show=self._show)
+        return self.perform(task_run(hook.host, invocation, made_live(hook.host, call), task))
+
+    def perform(self, step: TaskRun) -> Any:
+        _mirror(step.run())
+
+    def passed_over(self) -> Any:
+        return None
 
     def _show(self, text: str) -> None:
         self.statements = text
         self.log.info("Executing:\n%s", text)
+
+
+class OpenChildOperator(StepOperator):
+    """Begins a child job's run in its parent's batch."""
+
+    custom_operator_name = "begin"
+
+    def perform(self, step: TaskRun) -> None:
+        open_child(step)
+
+
+class CloseChildOperator(StepOperator):
+    """Settles a child job's run, and with it the step that called it."""
+
+    custom_operator_name = "end"
+
+    def perform(self, step: TaskRun) -> None:
+        _mirror(close_child(step))
+
+
+class ListItemsOperator(StepOperator):
+    """Lists a loop's items into the ledger. Only the numbers of their shares pass through XCom."""
+
+    custom_operator_name = "list"
+
+    def perform(self, step: TaskRun) -> list[list[int]]:
+        shares = min(list_items(step) or 0, conf.getint("core", "max_map_length"))
+        return [[share, shares] for share in range(shares)]
+
+    def passed_over(self) -> list[list[int]]:
+        return []
+
+
+class ItemOperator(StepOperator):
+    """Runs one item of a loop or, where there are more items than Airflow can map, several."""
+
+    custom_operator_name = "item"
+
+    def __init__(self, *, share: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.share = share
+
+    def perform(self, step: TaskRun) -> None:
+        run_share(step, *self.share)
+
+
+class CloseLoopOperator(StepOperator):
+    """Ends a loop's step from the records of its items."""
+
+    custom_operator_name = "end"
+
+    def perform(self, step: TaskRun) -> None:
+        _mirror(close_loop(step))
+
+
+def _mirror(record: StepRecord | None) -> None:
+    """Give the task the state that the step has in the ledger. A disabled step succeeds, to let later ones run."""
+    if record is None or (record.status is Status.SKIPPED and not record.disabled):
+        raise AirflowSkipException(record.message if record else "The step did not start.")
+    if record.status not in (Status.COMPLETE, Status.SKIPPED):
+        raise AirflowFailException(record.message or "The step did not finish.")

@@ -43,6 +43,10 @@ class Session(ABC):
     def rows(self, sql: str, limit: int | None = None) -> list[tuple[Any, ...]]: ...
 
     @abstractmethod
+    def texts(self, sql: str, limit: int) -> list[tuple[str | None, ...]]:
+        """A query's first rows, each value as the platform itself prints it."""
+
+    @abstractmethod
     def roll_back(self) -> None: ...
 
     @abstractmethod

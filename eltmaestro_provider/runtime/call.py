@@ -1,29 +1,44 @@
-"""A job together with one of its runs."""
+"""A job together with one of its runs, and with the runs of the jobs that called it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.loader import read_job
-from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.row_flow import RowFlow
-from eltmaestro_provider.ledger.records import Owner, Run, Status
+from eltmaestro_provider.ledger.records import Owner, Run, Status, StepRecord
 from eltmaestro_provider.loading.receipts import Superseded
 from eltmaestro_provider.runtime.host import Host
 from eltmaestro_provider.runtime.liveness import make_way
+from eltmaestro_provider.runtime.recording import record_start
 
 
 @dataclass(frozen=True)
 class Call:
     job: Job
     run: Run
+    row_flow: RowFlow
+    parent: Call | None = None
+    path: StepPath = ()
 
-    @cached_property
-    def row_flow(self) -> RowFlow:
-        return RowFlow(self.job)
+    @property
+    def chain(self) -> list[Call]:
+        """From the top job down to this one."""
+        return [*(self.parent.chain if self.parent else ()), self]
+
+    def child(self, step_id: str, run: Run) -> Call:
+        return Call(self.job.children[step_id], run, self.row_flow, self, (*self.path, step_id))
+
+
+def child_owner(parent: Call, step_id: str, iteration: int) -> Owner:
+    return replace(parent.run.owner, key=f"{parent.run.uuid}/{step_id}/{iteration}")
+
+
+def calling_step(child: Run) -> str:
+    return child.owner.key.split("/")[1]
 
 
 def find_call(host: Host, owner: Owner, folder: Path) -> Call | None:
@@ -33,15 +48,31 @@ def find_call(host: Host, owner: Owner, folder: Path) -> Call | None:
         if run is None or run.version is None:
             return None
         main_file, stored = ledger.version(run.version)
-    return Call(read_job(JobFiles(folder, stored), main_file, host.site), run)
+    job = read_job(JobFiles(folder, stored), main_file, host.site)
+    return Call(job, run, RowFlow(job))
+
+
+def find_child(host: Host, parent: Call, step_id: str, iteration: int = 1) -> Call | None:
+    with host.ledger.read() as ledger:
+        run = ledger.run_with_key(child_owner(parent, step_id, iteration).key)
+    return parent.child(step_id, run) if run else None
 
 
 def made_live(host: Host, call: Call) -> Call:
     """The call, reopened if it had ended. A task of an ended DAG run starts only because a person cleared it."""
-    if call.run.status is Status.RUNNING:
+    if all(link.run.status is Status.RUNNING for link in call.chain):
         return call
     if call.run.owner.dag_id is None:
         raise Superseded
+    if call.parent is None:
+        return reopened(host, call)
+    parent = made_live(host, call.parent)
+    call = reopened(host, replace(call, parent=parent))
+    record_start(host, parent.run, StepRecord(call.path[-1], Status.RUNNING))
+    return call
+
+
+def reopened(host: Host, call: Call) -> Call:
     with host.ledger.write() as ledger:
         ledger.lock_job(call.job.name)
         run = ledger.run(call.run.id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import Enum, auto
+from functools import cached_property
 
 from eltmaestro_provider.job.plan import Plan, Task
 from eltmaestro_provider.ledger.records import Status, StepRecord
@@ -19,6 +20,7 @@ class State(Enum):
 
 
 FAILURES = (State.FAILED, State.STOPPED)
+PARTIAL = "partial"
 
 
 class Flow:
@@ -35,11 +37,15 @@ class Flow:
                 self._failure_reached.add(task.id)
 
     def follows_failure(self, task: Task) -> bool:
-        return not self._failure_reached.isdisjoint(task.after)
+        """Whether a step before it failed, and no switch in between handled that."""
+        return any(
+            other in self._failure_reached and not self.plan.tasks[other].step.handles_failure for other in task.after
+        )
 
     def may_run(self, task: Task) -> bool:
         triggered = not task.on_failure or not self._failure_reached.isdisjoint(task.on_failure)
-        return triggered and all(map(self._lets_others_run, task.after))
+        tolerated = self._failure_reached if task.step.tolerates_failure else ()
+        return triggered and all(other in tolerated or self._lets_others_run(other) for other in task.after)
 
     def _lets_others_run(self, task_id: str) -> bool:
         state = self.states[task_id]
@@ -59,8 +65,25 @@ class Flow:
         return State.STOPPED if record.status is Status.TERMINATED else State.FAILED
 
     @property
+    def has_failure(self) -> bool:
+        return bool(self._failure_reached)
+
+    @cached_property
     def failures(self) -> list[str]:
-        return [task_id for task_id, state in self.states.items() if state in FAILURES]
+        """The tasks whose failure no switch has handled."""
+        handled: set[str] = set()
+        for task in reversed(list(self.plan.tasks.values())):
+            is_switch = task.step.handles_failure and self.states[task.id] is State.SKIPPED and self.ran(task.id)
+            if is_switch or task.id in handled:
+                handled.update(task.after)
+        return [task_id for task_id, state in self.states.items() if state in FAILURES and task_id not in handled]
+
+    def ran(self, task_id: str) -> bool:
+        return task_id in self.records and self.records[task_id].started_at is not None
+
+    def did_all(self, task_id: str) -> bool:
+        """Whether it completed, and for a job step, so did all of the child's steps."""
+        return self.states[task_id] is State.DONE and not self.records[task_id].output.get(PARTIAL)
 
     @property
     def status(self) -> Status:
@@ -86,6 +109,6 @@ class Flow:
         found: set[str] = set()
         for task_id in reversed(list(self.plan.tasks)):
             followers = (other for other in self.plan.followers[task_id] if other not in self.plan.handlers)
-            if all(self.states[other] is State.DONE and other in found for other in followers):
+            if all(self.did_all(other) and other in found for other in followers):
                 found.add(task_id)
         return found

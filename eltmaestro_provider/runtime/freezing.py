@@ -7,10 +7,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.job.assets import awaited_assets
+from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.row_flow import RowFlow
 from eltmaestro_provider.ledger.reader import Reader
 from eltmaestro_provider.ledger.records import Frozen, Run
+from eltmaestro_provider.runtime.marks import current_marks
 from eltmaestro_provider.runtime.override_file import file_overrides
 from eltmaestro_provider.runtime.trigger import Trigger
 from eltmaestro_provider.variables.secrets import is_secret_name
@@ -18,20 +20,17 @@ from eltmaestro_provider.windows import names
 from eltmaestro_provider.windows.compute import Reach, compute_windows, reach_of
 from eltmaestro_provider.windows.cycles import CycleType
 from eltmaestro_provider.windows.overrides import Windows, apply_overrides
-from eltmaestro_provider.windows.walltime import EPOCH, format_time, wall_time
+from eltmaestro_provider.windows.walltime import EPOCH, carried_over, format_time, wall_time
 
 log = logging.getLogger(__name__)
-
-
-def job_ids(ledger: Reader, job: Job) -> list[int]:
-    return [record.id for record in ledger.jobs_named(job.names)]
 
 
 def reach_or_none(run: Run | None) -> Reach | None:
     return run.frozen.reach if run else None
 
 
-def freeze(ledger: Reader, job: Job, clock: datetime, trigger: Trigger) -> Frozen:
+def freeze(ledger: Reader, flow: RowFlow, clock: datetime, trigger: Trigger) -> Frozen:
+    job = flow.top
     shown = format_time(wall_time(clock, job.zone))
     if clock > datetime.now(UTC):
         raise EltError(f"the clock, {shown}, is in the future", "a window may end only at a time that has passed")
@@ -42,10 +41,45 @@ def freeze(ledger: Reader, job: Job, clock: datetime, trigger: Trigger) -> Froze
     cycle = trigger.cycle or job.cycle or next(filter(None, (record.cycle for record in records)), CycleType())
     as_batch = reach_or_none(ledger.last_success(ids, clock, as_batch=True))
     as_job = reach_or_none(ledger.last_success(ids, clock))
-    reach = reach_of(clock, job.zone, job.site.cycles.cycle(cycle), as_batch, job.head.lag)
+    lag = max(member.head.lag for _, member in job.tree())
+    reach = reach_of(clock, job.zone, job.site.cycles.cycle(cycle), as_batch, lag, _ceiling(ledger, job))
     windows = apply_overrides(compute_windows(reach, as_batch, as_job), trigger.times)
     variables = {name: None if is_secret_name(name) else text for name, text in trigger.variables.items()}
-    return Frozen(clock, cycle, reach, windows, variables)
+    marks = current_marks(ledger, flow, (), clock, "BATCH") | current_marks(ledger, flow, (), clock, "JOB")
+    return Frozen(clock, cycle, reach, windows, _loaded_until(flow, (), windows), marks, variables)
+
+
+def freeze_child(ledger: Reader, flow: RowFlow, path: StepPath, parent: Frozen) -> Frozen:
+    """A child shares its batch's clock, ENDs, `$BATCH_*` values and overrides. Its `$JOB_*` history is its own."""
+    last = reach_or_none(ledger.last_success(ledger.job_ids(flow.top.descendant(path).names), parent.clock))
+    own = compute_windows(parent.reach, None, last)
+    computed = {name: own[name] if name.startswith("JOB_") else wall for name, wall in parent.windows.computed.items()}
+    windows = replace(parent.windows, computed=computed)
+    marks = {name: value for name, value in parent.marks.items() if name.startswith("BATCH_")}
+    marks |= current_marks(ledger, flow, path, parent.clock, "JOB")
+    return replace(parent, windows=windows, loaded_until=_loaded_until(flow, path, windows), marks=marks)
+
+
+def _loaded_until(flow: RowFlow, path: StepPath, windows: Windows) -> datetime:
+    used = flow.uses(path).names
+    ends = [windows.computed[bounds.end] for bounds in names.WINDOWS.values() if bounds.end in used]
+    return min([windows.computed[names.VALIDITY.end], *ends])
+
+
+def _ceiling(ledger: Reader, top: Job) -> datetime | None:
+    """How far the jobs that this one follows have all loaded. Those in its own batch run with it."""
+    members = [job for _, job in top.tree()]
+    followed = [other for job in members for other in job.followed]
+    if not top.followed:
+        followed += ((name,) for name in ledger.producers(awaited_assets(top)))
+    inside = {name for job in members for name in job.names}
+    limits = {}
+    for other in (other for other in followed if inside.isdisjoint(other)):
+        last = ledger.last_success(ledger.job_ids(other), before=None)
+        limits[other[0]] = carried_over(last.frozen.loaded_until, last.frozen.reach.zone, top.zone) if last else EPOCH
+    for name, limit in limits.items():
+        log.info("Following %s, which has loaded up to %s", name, format_time(limit))
+    return min(limits.values(), default=None)
 
 
 def with_override_file(frozen: Frozen, job: Job, *, consume: bool) -> Frozen:
@@ -54,18 +88,19 @@ def with_override_file(frozen: Frozen, job: Job, *, consume: bool) -> Frozen:
     return replace(frozen, windows=replace(windows, overrides={**windows.overrides, **entries}))
 
 
-def refuse_old_overwrite(ledger: Reader, job: Job, frozen: Frozen, only_task: str | None = None) -> None:
+def refuse_old_overwrite(ledger: Reader, flow: RowFlow, frozen: Frozen, only: StepPath | None = None) -> None:
     """An old window must not replace a table that people read, as no later run would put the new one back."""
-    latest = ledger.last_success(job_ids(ledger, job), before=None)
-    is_replay = latest is not None and latest.frozen.clock > frozen.clock
-    if not (is_replay or frozen.windows.reload):
+    latest = {path: ledger.last_success(ledger.job_ids(job.names), before=None) for path, job in flow.top.tree()}
+    replayed = {path for path, run in latest.items() if run and run.frozen.clock > frozen.clock}
+    if not (replayed or frozen.windows.reload):
         return
     moved = _moved(frozen.windows)
-    for task, write, chosen_by in RowFlow(job).final_overwrites():
-        if only_task in (None, task.id) and (is_replay or chosen_by & moved):
+    for leaf, write, chosen_by in flow.final_overwrites():
+        is_replay = leaf[:-1] in replayed
+        if only in (None, leaf) and (is_replay or (frozen.windows.reload and chosen_by & moved)):
             raise EltError(
                 f"this {'replay' if is_replay else 'reload'} would overwrite {write.table} with an old window",
-                f'use mode="window" or "merge" for {task.id}, or disable the step for this run',
+                f'use mode="window" or "merge" for {leaf[-1]}, or disable the step for this run',
                 write.where,
             )
 

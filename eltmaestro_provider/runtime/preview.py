@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from eltmaestro_provider.errors import located
-from eltmaestro_provider.job.catalog import time_values
-from eltmaestro_provider.job.model import Job
-from eltmaestro_provider.job.plan import Task
-from eltmaestro_provider.runtime.freezing import freeze, with_override_file
+from eltmaestro_provider.job.model import Job, StepPath
+from eltmaestro_provider.job.row_flow import RowFlow
+from eltmaestro_provider.ledger.reader import Reader
+from eltmaestro_provider.ledger.records import Frozen
+from eltmaestro_provider.runtime.freezing import freeze, freeze_child, with_override_file
 from eltmaestro_provider.runtime.host import Host, Invocation
-from eltmaestro_provider.runtime.scopes import configured_names, run_resolver
-from eltmaestro_provider.runtime.step_scope import own_last_success, step_scope
+from eltmaestro_provider.runtime.scopes import Level, configured_names, run_resolver
+from eltmaestro_provider.runtime.step_scope import StepScope, own_last_success, step_scope
 from eltmaestro_provider.runtime.trigger import parse_trigger
 from eltmaestro_provider.steps.base.context import StepContext
-from eltmaestro_provider.variables.scope import Scope
+from eltmaestro_provider.variables.scope import Scope, Value
 from eltmaestro_provider.variables.secrets import MASK
 from eltmaestro_provider.variables.text import shown_value
 from eltmaestro_provider.windows import names
@@ -23,46 +24,59 @@ from eltmaestro_provider.windows import names
 
 class Preview:
     def __init__(self, host: Host, invocation: Invocation, job: Job, clock: datetime) -> None:
-        self.host = host
-        self.job = job
+        self._host = host
+        self._invocation = invocation
+        self._flow = RowFlow(job)
         trigger = parse_trigger(invocation.conf, job)
         with host.ledger.read() as ledger:
-            self.frozen = with_override_file(freeze(ledger, job, clock, trigger), job, consume=False)
-            next_job_id, run_id = ledger.next_ids()
-            job_id = next((record.id for record in ledger.jobs_named([job.name])), next_job_id)
-        self.resolver = run_resolver(host, invocation, job, self.frozen, (job_id, run_id), configured_names(host, job))
+            self.frozen = with_override_file(freeze(ledger, self._flow, clock, trigger), job, consume=False)
+            self._levels = {
+                path: self._level(
+                    ledger, member, freeze_child(ledger, self._flow, path, self.frozen) if path else self.frozen
+                )
+                for path, member in job.tree()
+            }
+        self.scope: Scope = run_resolver(host, invocation, [self._levels[()]], StepScope()).scope
+
+    def _level(self, ledger: Reader, job: Job, frozen: Frozen) -> Level:
+        next_job_id, run_id = ledger.next_ids()
+        job_id = next(iter(ledger.job_ids([job.name])), next_job_id)
+        # What a step will set is not known yet, so the name stands for it.
+        unknown = {name: Value(name) for name in job.step_variables if name not in job.variables}
+        return Level(job, frozen, job_id, run_id, configured_names(self._host, job), unknown)
 
     def variables(self) -> dict[str, str]:
-        scope = self.resolver.scope
-        return {f"${name}": self._shown(scope, name) for name in sorted(scope)}
+        not_set_yet = self._levels[()].set_by_steps
+        return {f"${name}": self._shown(name) for name in sorted(self.scope) if name not in not_set_yet}
 
-    def _shown(self, scope: Scope, name: str) -> str:
-        if scope[name].secret:
-            return MASK
-        return self.host.secrets.mask(shown_value(scope, name))
+    def _shown(self, name: str) -> str:
+        return MASK if self.scope[name].secret else self._host.secrets.mask(shown_value(self.scope, name))
 
     def scripts(self) -> Iterator[str]:
         """What each task would execute, under a heading."""
-        for task in self.job.plan.tasks.values():
-            with located(task.step.where):
-                yield self.host.secrets.mask(self._script(task))
+        for path in self._flow.leaves():
+            with located(self._flow.task(path).step.where):
+                yield self._host.secrets.mask(self._script(path))
 
-    def _script(self, task: Task) -> str:
-        job = self.job
-        heading = f"-- {task.id}: <{task.step.tag}> at {task.step.where}"
-        if not task.enabled:
+    def _script(self, path: StepPath) -> str:
+        flow, task = self._flow, self._flow.task(path)
+        levels = [self._levels[path[:depth]] for depth in range(len(path))]
+        job = levels[-1].job
+        heading = f"-- {'.'.join(path)}: <{task.step.tag}> at {task.step.where}"
+        if not all(flow.task(path[: depth + 1]).enabled for depth in range(len(path))):
             return f"{heading}, disabled"
-        with self.host.ledger.read() as ledger:
-            scope = step_scope(job, task, self.frozen, own_last_success(ledger, job, task, self.frozen))
+        with self._host.ledger.read() as ledger:
+            last = own_last_success(ledger, flow, path, self.frozen.clock)
+        scope = step_scope(flow, path, [level.frozen for level in levels], last)
         context = StepContext(
             platform=job.platform,
             folder=job.folder,
             jinja=job.head.jinja,
-            resolver=self.resolver.within(self.resolver.scope.under(time_values(scope.starts))),
+            resolver=run_resolver(self._host, self._invocation, levels, scope),
             sources=task.sources,
             read_file=job.read_file,
-            platform_of=lambda conn_id: self.host.connections.platform(conn_id, job.platform),
+            platform_of=lambda conn_id: self._host.connections.platform(conn_id, job.platform),
         ).for_step(task.step)
         script = task.step.resolved(context).render(context)
-        notes = [f"-- {scope.note}"] if scope.note and not context.resolver.used.isdisjoint(names.STARTS) else []
+        notes = [f"-- {scope.note}"] if scope.note and not context.resolver.used.names.isdisjoint(names.STARTS) else []
         return "\n".join((heading, *notes, script))

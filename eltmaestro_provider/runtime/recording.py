@@ -8,33 +8,54 @@ from datetime import UTC, datetime
 from eltmaestro_provider.cancellation import Stopped
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.ledger.records import Run, Status, StepRecord
+from eltmaestro_provider.ledger.writer import Writer
 from eltmaestro_provider.loading.receipts import Superseded
 from eltmaestro_provider.runtime.host import Host
 from eltmaestro_provider.steps.base.step import Outcome
+
+WAITING = {"waiting": True}
 
 
 def record_start(host: Host, run: Run, record: StepRecord) -> StepRecord:
     with host.ledger.write() as ledger:
         if (event := ledger.next_event(run)) is None:
             raise Superseded
-        record = replace(record, start_event=event, started_at=datetime.now(UTC))
+        earlier = ledger.step(run.id, record.step_id)
+        still_waiting = earlier and (earlier.status, earlier.output, earlier.attempt) == (
+            Status.RUNNING,
+            WAITING,
+            record.attempt,
+        )
+        started_at = earlier.started_at if earlier and still_waiting else datetime.now(UTC)
+        record = replace(record, status=Status.RUNNING, start_event=event, started_at=started_at)
         ledger.record_step(run, record)
     return record
 
 
+def record_progress(host: Host, run: Run, record: StepRecord) -> None:
+    with host.ledger.write() as ledger:
+        if ledger.next_event(run) is None:
+            raise Superseded
+        ledger.record_step(run, record)
+
+
 def record_end(host: Host, run: Run, record: StepRecord, result: Outcome | EltError) -> StepRecord:
+    with host.ledger.write() as ledger:
+        return write_end(host, ledger, run, record, result)
+
+
+def write_end(host: Host, ledger: Writer, run: Run, record: StepRecord, result: Outcome | EltError) -> StepRecord:
     if isinstance(result, Outcome):
         status = Status.SKIPPED if result.skipped else Status.COMPLETE
         record = replace(record, status=status, row_count=result.rows, message=result.note, output=result.output)
     else:
         status = Status.TERMINATED if isinstance(result, Stopped) else Status.FAILED
-        record = replace(record, status=status, message=str(result))
+        record = replace(record, status=status, message=str(result), row_count=None)
     message = host.secrets.mask(record.message or "").replace("\0", "") or None
-    with host.ledger.write() as ledger:
-        if (event := ledger.next_event(run)) is None:
-            raise result if isinstance(result, EltError) else EltError("the run was closed while the step ran")
-        record = replace(record, message=message, end_event=event, ended_at=datetime.now(UTC))
-        ledger.record_step(run, record)
+    if (event := ledger.next_event(run)) is None:
+        raise result if isinstance(result, EltError) else EltError("the run was closed while the step ran")
+    record = replace(record, message=message, end_event=event, ended_at=datetime.now(UTC))
+    ledger.record_step(run, record)
     return record
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
@@ -14,11 +15,12 @@ from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.ledger.records import Frozen
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.runtime.host import Host, Invocation
+from eltmaestro_provider.runtime.step_scope import StepScope
 from eltmaestro_provider.runtime.trigger import given_texts
 from eltmaestro_provider.variables.resolver import Resolver
-from eltmaestro_provider.variables.scope import Layer, Value
+from eltmaestro_provider.variables.scope import Layer, Scope, Value
 from eltmaestro_provider.variables.secrets import is_secret_name
-from eltmaestro_provider.windows.walltime import wall_time
+from eltmaestro_provider.windows.walltime import format_time, wall_time
 
 
 class Sessions(ExitStack):
@@ -71,21 +73,51 @@ def configured_names(host: Host, job: Job) -> Layer:
     return {}
 
 
-def run_resolver(
-    host: Host, invocation: Invocation, job: Job, frozen: Frozen, ids: tuple[int, int], from_connection: Layer
-) -> Resolver:
-    """`ids` are those of the job and of the run."""
+@dataclass(frozen=True)
+class Level:
+    """One job of a batch, as its variables need it. The first level is the top job."""
+
+    job: Job
+    frozen: Frozen
+    job_id: int
+    run_id: int
+    from_connection: Layer
+    set_by_steps: Mapping[str, Value]
+
+
+def run_resolver(host: Host, invocation: Invocation, levels: Sequence[Level], step_scope: StepScope) -> Resolver:
+    top = levels[0]
     given = given_texts(invocation.conf)
     changed = {
         name: Value(given.get(name, "") if text is None else text, secret=is_secret_name(name))
-        for name, text in frozen.variables.items()
+        for name, text in top.frozen.variables.items()
     }
-    job_id, run_id = ids
-    clock = wall_time(frozen.clock, frozen.reach.zone)
-    facts = Facts(job.name, job_id, run_id, job_id, clock, frozen.windows.times, changed, from_connection)
-    scope = job_scope(job, facts, host.connections.external)
+    facts = None
+    for level in levels:
+        times = {**level.frozen.windows.times, **step_scope.starts(level.frozen)}
+        facts = Facts(
+            batch_name=top.job.name,
+            batch_id=top.job_id,
+            run_number=top.run_id,
+            job_id=level.job_id,
+            clock=wall_time(level.frozen.clock, level.frozen.reach.zone),
+            times={name: format_time(wall) for name, wall in times.items()},
+            changed=changed if level is top else {},
+            from_connection=level.from_connection,
+            marks=level.frozen.marks,
+            set_by_steps=level.set_by_steps,
+            parent=facts,
+        )
+        scope = job_scope(level.job, facts, host.connections.external)
+        _note_secrets(host, scope)
+    at_run_time = (
+        value for values in (changed, *(level.set_by_steps for level in levels)) for value in values.values()
+    )
+    return Resolver(scope, invocation.render_jinja, [value.text for value in at_run_time if not value.written])
+
+
+def _note_secrets(host: Host, scope: Scope) -> None:
     for layer in scope.layers:
         for value in layer.values():
             if isinstance(value, Value) and value.secret and not (value.written and value.text.startswith("$")):
                 host.secrets.add(value.text)
-    return Resolver(scope, invocation.render_jinja, [value.text for value in changed.values()])

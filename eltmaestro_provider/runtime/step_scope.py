@@ -2,43 +2,58 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
-from eltmaestro_provider.job.model import Job
-from eltmaestro_provider.job.plan import Task
+from eltmaestro_provider.job.model import StepPath
+from eltmaestro_provider.job.row_flow import RowFlow
 from eltmaestro_provider.ledger.reader import Reader
 from eltmaestro_provider.ledger.records import Frozen, StepSuccess
-from eltmaestro_provider.runtime.freezing import job_ids
-from eltmaestro_provider.windows.compute import earlier_starts
+from eltmaestro_provider.windows.compute import Reach, earlier_starts
 from eltmaestro_provider.windows.walltime import format_time
 
 
 @dataclass(frozen=True)
 class StepScope:
-    starts: dict[str, datetime] = field(default_factory=dict)
+    applies: bool = False
+    reach: Reach | None = None
+    """That of the task's own last success. With none, it reads from the epoch."""
     suppressed: bool = False
     note: str = ""
 
+    def starts(self, frozen: Frozen) -> dict[str, datetime]:
+        return earlier_starts(frozen.windows.computed, self.reach, frozen.reach.zone) if self.applies else {}
 
-def own_last_success(ledger: Reader, job: Job, task: Task, frozen: Frozen) -> StepSuccess | None:
-    return ledger.last_step_success(job_ids(ledger, job), (task.id, *task.step.formerly), "", frozen.clock)
+
+def history_key(flow: RowFlow, path: StepPath) -> str:
+    return flow.history_key(path) if len(path) > 1 else ""
 
 
-def step_scope(job: Job, task: Task, frozen: Frozen, last: StepSuccess | None, lost: str | None = None) -> StepScope:
-    """`lost` says why the last success no longer holds."""
-    # A failure handler never runs in a counted run. It speaks of the run's window, not of all time.
-    if task.id in job.plan.handlers:
+def own_last_success(ledger: Reader, flow: RowFlow, path: StepPath, clock: datetime) -> StepSuccess | None:
+    job, step = flow.top.descendant(path[:-1]), flow.task(path).step
+    return ledger.last_step_success(
+        ledger.job_ids(job.names), (step.id, *step.formerly), history_key(flow, path), clock
+    )
+
+
+def step_scope(
+    flow: RowFlow, path: StepPath, runs: Sequence[Frozen], last: StepSuccess | None, lost: str | None = None
+) -> StepScope:
+    """`runs` go from the top job down to the task's. `lost` says why its last success no longer holds."""
+    # A failure handler has no successes to go by. It speaks of the run's window, not of all time.
+    if any(task_id in flow.top.descendant(path[:depth]).plan.handlers for depth, task_id in enumerate(path)):
         return StepScope()
     reach = last.reach if last and not lost else None
-    starts = earlier_starts(frozen.windows.computed, reach, frozen.reach.zone)
-    if not starts:
-        return StepScope()
-    if frozen.windows.history_overridden:
-        return StepScope(
-            suppressed=True,
-            note="Step scope suppressed: run-history variables were overridden, so the step catches up in a later run",
-        )
     if reach:
-        return StepScope(starts, note=f"Step scope: reading from its last success, at {format_time(reach.clock)}")
-    return StepScope(starts, note=f"Step scope: reading from the epoch, since {lost or 'the step has no success yet'}")
+        scope = StepScope(True, reach, note=f"Step scope: reading from its last success, at {format_time(reach.clock)}")
+    else:
+        scope = StepScope(
+            True, note=f"Step scope: reading from the epoch, since {lost or 'the step has no success yet'}"
+        )
+    if not any(map(scope.starts, runs)):
+        return StepScope()
+    if runs[0].windows.history_overridden:
+        note = "Step scope suppressed: run-history variables were overridden, so the step catches up in a later run"
+        return StepScope(suppressed=True, note=note)
+    return scope

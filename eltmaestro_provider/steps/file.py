@@ -1,9 +1,7 @@
 from __future__ import annotations
 
-import glob
 from dataclasses import dataclass, fields
 from functools import partial
-from pathlib import Path
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, child
 from eltmaestro_provider.elements.kinds import COUNT, EXACT_TEXT, TEXT, choice, matching, one_of
@@ -15,6 +13,7 @@ from eltmaestro_provider.platforms.platform import TableName
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
+from eltmaestro_provider.steps.base.paths import matching_files
 from eltmaestro_provider.steps.base.step import Caution, RowStep
 from eltmaestro_provider.transfer.options import FileFormat, FileOptions
 from eltmaestro_provider.variables.resolver import Text
@@ -55,7 +54,7 @@ class File(RowStep):
         pattern = context.resolver.pattern(self.path)
         if "://" in pattern:
             raise EltError(f"{pattern} is not a local path", "copy the file to the worker in an earlier step")
-        if self.path.is_constant and not (self.after or self.skips_if_none or _matches(context.folder, pattern)):
+        if self.path.is_constant and not (self.after or self.skips_if_none or matching_files(context.folder, pattern)):
             raise Caution(f"no file matches {pattern} yet", "the load fails unless one does by then")
 
     def select(self, fusion: Fusion) -> str:
@@ -68,7 +67,7 @@ class File(RowStep):
         from eltmaestro_provider.transfer.files import read_files
 
         folder = fusion.context.folder
-        paths = _matches(folder, pattern)
+        paths = matching_files(folder, pattern)
         if not paths and self.skips_if_none:
             raise NoRows(f"no file matches {pattern}")
         if not paths:
@@ -100,14 +99,6 @@ class File(RowStep):
 def _stored_type(session: Session, column: FileColumn) -> Column:
     with located(column.where):
         return session.describe(f"SELECT CAST(NULL AS {column.type}) AS declared")[0]
-
-
-def _matches(folder: Path, pattern: str) -> list[Path]:
-    # A file whose own name holds [ or ] is found before the name is read as a pattern.
-    if (exact := folder / Path(pattern).expanduser()).is_file():
-        return [exact]
-    found = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
-    return sorted({folder / name for name in found if (folder / name).is_file()})
 
 
 STEP = File

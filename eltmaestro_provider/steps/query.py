@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Resolved, attribute, body
 from eltmaestro_provider.elements.kinds import NAMES
-from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.queries import check_query, one_query
 from eltmaestro_provider.steps.base.step import RowStep
 from eltmaestro_provider.variables.resolver import Text
-from eltmaestro_provider.variables.script import split_script
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,27 +26,17 @@ class Query(RowStep):
         return self.sources
 
     def check(self, context: StepContext) -> None:
-        if self.sql.has_jinja:
-            context.resolver.sql(self.sql, context.platform.syntax)
-        else:
-            self._statement(context)
+        check_query(context, self.sql, context.platform)
 
     def select(self, fusion: Fusion) -> str:
         platform = fusion.context.platform
-        sql = self._statement(fusion.context)
+        sql = one_query(fusion.context, self.sql, platform)
         if not self.sources:
             return sql
         tables = (
             f"{platform.quote(platform.fold(step))} AS (SELECT * FROM {fusion.name_of(step)})" for step in self.sources
         )
         return f"WITH {', '.join(tables)}\nSELECT * FROM (\n{sql}\n) AS query"
-
-    def _statement(self, context: StepContext) -> str:
-        syntax = context.platform.syntax
-        statements = split_script(context.resolver.sql(self.sql, syntax), syntax)
-        if len(statements) != 1:
-            raise EltError(f"a query is one statement, and this is {len(statements)}", "put scripts in a <sql> step")
-        return statements[0].sql
 
 
 STEP = Query

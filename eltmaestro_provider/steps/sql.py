@@ -9,10 +9,9 @@ from eltmaestro_provider.elements.binding import refuse_stray_jinja
 from eltmaestro_provider.elements.fields import attribute, body
 from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT
 from eltmaestro_provider.errors import EltError, Location
-from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import DatabaseError, Session
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
-from eltmaestro_provider.steps.base.step import Action, Outcome
+from eltmaestro_provider.steps.base.step import OnConnection, Outcome
 from eltmaestro_provider.steps.base.writes import ALLOWS_DUPLICATES, Write
 from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.variables.script import Statement, split_script
@@ -24,21 +23,16 @@ _MAY_WRITE = ("INSERT", "WITH", "DELETE", "TRUNCATE", "DROP", "CREATE", "MERGE")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sql(Action):
+class Sql(OnConnection):
     """Runs a SQL script, in one transaction."""
 
     tag = "sql"
     script: Text | None = body("Statements, separated by semicolons.", None)
     file: str | None = attribute(TEXT, "A file that holds the script, from the job's folder.", None)
-    connection: str | None = attribute(TEXT, "An Airflow connection other than the job's.", None)
     transaction: bool = attribute(BOOLEAN, "If false, each statement commits by itself, as VACUUM must.", True)
     allows_duplicates: bool = attribute(
         ALLOWS_DUPLICATES, "Whether a plain INSERT may take rows that a window chose.", False, xml_name="duplicates"
     )
-
-    @property
-    def connections(self) -> tuple[str, ...]:
-        return (self.connection,) if self.connection and "connection" not in self.deferred else ()
 
     def check(self, context: StepContext) -> None:
         if (self.script is None) == (self.file is None):
@@ -51,11 +45,11 @@ class Sql(Action):
 
         for where, statement in () if "file" in self.deferred else self._statements(context):
             if statement.words[0] in _MAY_WRITE:
-                dialect = self._platform(context).dialect
+                dialect = context.platform_at(self).dialect
                 yield from statement_writes(statement.sql, dialect, where, self.allows_duplicates)
 
     def render(self, context: StepContext) -> str:
-        return context.resolver.sql(self._text(context), self._platform(context).syntax).strip()
+        return context.resolver.sql(self._text(context), context.platform_at(self).syntax).strip()
 
     def run(self, context: RunContext) -> Outcome:
         statements = self._statements(context)
@@ -72,9 +66,6 @@ class Sql(Action):
                 receipts.write(context.claim, rows)
         return Outcome(rows)
 
-    def _platform(self, context: StepContext) -> Platform:
-        return context.platform_of(self.connections[0]) if self.connections else context.platform
-
     def _text(self, context: StepContext) -> Text:
         if self.script:
             return self.script
@@ -85,7 +76,7 @@ class Sql(Action):
         return text
 
     def _statements(self, context: StepContext) -> list[tuple[Location, Statement]]:
-        text, syntax = self._text(context), self._platform(context).syntax
+        text, syntax = self._text(context), context.platform_at(self).syntax
         statements = split_script(context.resolver.sql(text, syntax), syntax)
         placed = [((text.where or self.where).down(statement.line), statement) for statement in statements]
         return _without_own_transaction(placed) if self.transaction else placed

@@ -55,6 +55,10 @@ class Target(Action):
         return (self.source,)
 
     @property
+    def tables(self) -> tuple[str, ...]:
+        return () if "table" in self.deferred else (self.table,)
+
+    @property
     def _bounds(self) -> Bounds | None:
         return (self.window or VALIDITY) if self.mode is Mode.WINDOW else None
 

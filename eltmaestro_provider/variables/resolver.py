@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from eltmaestro_provider.errors import Location, located
-from eltmaestro_provider.variables.scope import Expansion, Layer, Scope, Value
+from eltmaestro_provider.variables.scope import Expansion, Layer, Scope, Usage, Value
 from eltmaestro_provider.variables.shell import ShellCommand, resolve_shell
 from eltmaestro_provider.variables.sql import resolve_sql
 from eltmaestro_provider.variables.sql_syntax import SqlSyntax
-from eltmaestro_provider.variables.text import resolve_text
+from eltmaestro_provider.variables.text import Origin, joined, pieces, resolve_text, shown_value
 
-RenderJinja = Callable[[str, Callable[[object], str]], str]
-"""Renders a template, passing what each `{{ }}` gives through the second argument."""
+RenderJinja = Callable[[str, Callable[[object], str], Mapping[str, str]], str]
+"""Renders a template, passing what each `{{ }}` gives through the second argument. The third is `elt`."""
 
 _JINJA_OUTPUT = "jinja.output."
 _JINJA_SYNTAX = re.compile(r"\{[{%#]")
@@ -38,11 +38,29 @@ class Text:
         return self.jinja and bool(_JINJA_SYNTAX.search(self.raw))
 
 
+class Variables(Mapping[str, str]):
+    """A scope's values as texts, for Jinja and Python. The `$` of a name is optional."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __getitem__(self, name: str) -> str:
+        if (name := name.removeprefix("$")) not in self._scope:
+            raise KeyError(name)
+        return shown_value(self._scope, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scope)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._scope)
+
+
 class Resolver:
     def __init__(self, scope: Scope, render_jinja: RenderJinja, run_time_texts: Collection[str] = ()) -> None:
         self.scope = scope
-        self.used: set[str] = set()
-        """The names of the variables that have been resolved so far."""
+        self.used = Usage()
+        """The variables that have been resolved so far."""
         self._render_jinja = render_jinja
         self._run_time_texts = run_time_texts
 
@@ -58,6 +76,17 @@ class Resolver:
 
     def text(self, text: Text) -> str:
         return text.raw if text.is_constant else resolve_text(*self._prepared(text), text.where)
+
+    def known_names(self, text: Text) -> str:
+        """For a text of unknown kind, in which any other `$` is the text's own."""
+        expansion, raw = self._prepared(text)
+        return "".join(piece.text for piece in pieces(expansion, raw, text.where, keep_unknown=True))
+
+    def value(self, text: Text) -> Value:
+        """The text as a variable's value. It stays SQL or shell text only if all of it was written in files."""
+        found = list(pieces(*self._prepared(text), text.where))
+        resolved = joined(found)
+        return Value(resolved, written="$" not in resolved and all(piece.origin is not Origin.DATA for piece in found))
 
     def pattern(self, text: Text) -> str:
         """A path with wildcards. A `*` that arrives at run time is only a character."""
@@ -84,7 +113,7 @@ class Resolver:
             return "${" + name + "}"
 
         with located(text.where):
-            rendered = self._render_jinja(text.raw, as_variable)
+            rendered = self._render_jinja(text.raw, as_variable, Variables(self.scope))
         return Expansion(self.scope.under(outputs), self.used), rendered
 
     def _is_data(self, rendered: str) -> bool:

@@ -31,6 +31,28 @@ class Value:
     """Written in a job or config file, so it is SQL or shell text and may use variables. Anything else is data."""
     secret: bool = False
     where: Location | None = None
+    inherited: bool = False
+    """It comes from a parent job."""
+    home: Scope | None = field(default=None, repr=False)
+    """The scope of the variables that it uses, where that is not the scope of its user."""
+
+
+class UnknownVariable(EltError):
+    pass
+
+
+@dataclass
+class Usage:
+    names: set[str] = field(default_factory=set)
+    data: set[str] = field(default_factory=set)
+    """Those of the names whose values were not written in a file."""
+    inherited: set[tuple[str, str]] = field(default_factory=set)
+    """The names and written values that came from parent jobs."""
+
+    def add(self, other: Usage) -> None:
+        self.names |= other.names
+        self.data |= other.data
+        self.inherited |= other.inherited
 
 
 Layer = Mapping[str, Value | Callable[[], Value]]
@@ -90,34 +112,41 @@ class Scope:
     def unknown(self, name: str) -> EltError:
         match = nearest(name, self)
         remedy = f"did you mean ${match}?" if match else f"define it in a <jobVariable>, or write \\${name} for text"
-        return EltError(f"unknown variable ${name}", remedy)
+        return UnknownVariable(f"unknown variable ${name}", remedy)
 
 
 class Expansion:
     """The state of resolving one text: which values are being expanded, and which were used."""
 
-    def __init__(self, scope: Scope, used: set[str] | None = None) -> None:
-        self.scope = scope
-        self.used = set() if used is None else used
-        self._chain: list[str] = []
+    def __init__(self, scope: Scope, used: Usage | None = None) -> None:
+        self.scope = self._own_scope = scope
+        self.used = used or Usage()
+        self._chain: list[tuple[Scope, str]] = []
         self._count = self._length = 0
 
     @contextmanager
     def value_of(self, name: str) -> Iterator[Value]:
-        if name in self._chain:
-            chain = " -> ".join(f"${link}" for link in (*self._chain[self._chain.index(name) :], name))
+        scope = self.scope
+        if (scope, name) in self._chain:
+            links = (link for _, link in self._chain[self._chain.index((scope, name)) :])
+            chain = " -> ".join(f"${link}" for link in (*links, name))
             raise EltError(f"variables refer to each other in a cycle: {chain}", "give one of them a plain value")
         value = self.scope[name]
         self._count += 1
         self._length += len(value.text)
         if len(self._chain) >= MAX_DEPTH or self._count > MAX_EXPANSIONS or self._length > MAX_EXPANDED_LENGTH:
             raise EltError(
-                f"${(self._chain or [name])[0]} expands past the limit of {MAX_DEPTH} levels, "
+                f"${self._chain[0][1] if self._chain else name} expands past the limit of {MAX_DEPTH} levels, "
                 f"{MAX_EXPANSIONS:,} variables or {MAX_EXPANDED_LENGTH // 2**20} MB",
                 "nest fewer variables in each other",
             )
-        self.used.add(name)
-        self._chain.append(name)
+        self.used.names.add(name)
+        if not value.written:
+            self.used.data.add(name)
+        elif value.inherited or scope is not self._own_scope:
+            self.used.inherited.add((name, value.text))
+        self._chain.append((scope, name))
+        self.scope = value.home or scope
         try:
             yield value
         except EltError as error:
@@ -126,6 +155,7 @@ class Expansion:
             raise
         finally:
             self._chain.pop()
+            self.scope = scope
 
 
 @contextmanager

@@ -69,5 +69,10 @@ class Secrets:
             )
         )
 
+    def reveals(self, text: str) -> bool:
+        """Whether the text holds a secret. One that is a plain word, as in development, may be there by chance."""
+        found = self._pattern.findall(text) if self._pattern else ()
+        return any(len(form) >= _SHORT and not (form.isalpha() and form.islower()) for form in found)
+
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text

@@ -1,8 +1,9 @@
-"""Variables in a bash command. Data travels in environment variables, so it is never read as code."""
+"""Variables in a bash command. Data travels in shell variables, so it is never read as code."""
 
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -21,6 +22,13 @@ _INTEGER = re.compile(r"[-+]?[0-9]+")
 class ShellCommand:
     script: str
     environment: dict[str, str] = field(repr=False)
+
+    @property
+    def assignments(self) -> str:
+        return "".join(f"{name}={shlex.quote(value)}\n" for name, value in self.environment.items())
+
+    def __str__(self) -> str:
+        return self.assignments + self.script.strip()
 
 
 class _In(Enum):

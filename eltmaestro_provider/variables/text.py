@@ -60,11 +60,12 @@ def pieces(
     *,
     strict: bool = True,
     backslash_escapes: bool = False,
+    keep_unknown: bool = False,
 ) -> Iterator[Piece]:
     """The text with its variables expanded, each piece marked with where it came from."""
     scope = expansion.scope
     pattern = _DOLLAR_OR_BACKSLASH_PAIR if backslash_escapes else _DOLLAR
-    json_path = bool(_JSON_PATH.match(text))
+    keep_unknown = keep_unknown or bool(_JSON_PATH.match(text))
     copied = position = 0
     while found := pattern.search(text, position):
         position = found.end()
@@ -88,7 +89,7 @@ def pieces(
             yield Piece(text[copied:dollar], Origin.SOURCE)
             yield Piece(token.name, Origin.UNKNOWN)
             copied = position = token.end
-        elif not json_path and is_mistake(scope, token, text, dollar):
+        elif not keep_unknown and is_mistake(scope, token, text, dollar):
             with at_offset(text, dollar, where):
                 raise scope.unknown(token.name)
     yield Piece(text[copied:], Origin.SOURCE)

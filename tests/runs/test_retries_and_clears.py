@@ -6,7 +6,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleExcept
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.receipts import Receipts
-from eltmaestro_provider.runtime import execution
+from eltmaestro_provider.runtime import execution, task_context
 from tests.support.dag_run import Scheduler
 from tests.support.processes import eventually
 from tests.support.world import DAILY, END, START
@@ -110,7 +110,7 @@ def test_a_worker_that_wakes_after_it_was_superseded_cannot_commit(pg, airflow, 
 
     monkeypatch.setattr(Receipts, "write", write_after_a_pause)
     if "load" in newer_tasks:  # The fence in the warehouse must hold by itself.
-        monkeypatch.setattr(execution, "confirm_live", lambda host, run: None)
+        monkeypatch.setattr(task_context, "confirm_live", lambda host, run: None)
     with pytest.raises(EltError, match="may not commit"):
         paused.execute("load")
     assert 2 not in pg.column("select x from t")

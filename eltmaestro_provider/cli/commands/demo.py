@@ -82,7 +82,7 @@ def _flights_before(day: str) -> int:
 
 
 def _print_run(settled: Settled, late: int) -> None:
-    for step in settled.steps.values():
+    for _, step in settled.steps():
         if step.status is not Status.COMPLETE:
             print(f"  {step.step_id:<9} {step.status:<9} {(step.message or '').partition(': ')[2].partition('!')[0]}")
             continue

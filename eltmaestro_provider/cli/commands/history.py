@@ -23,7 +23,7 @@ def main(options: Namespace) -> int:
     site = read_site()
     job = load_setup(options.job, site)
     with closing(open_ledger(site)) as ledger, ledger.read() as reader:
-        runs = reader.history([record.id for record in reader.jobs_named(job.names)], options.last)
+        runs = reader.history(reader.job_ids(job.names), options.last)
         if options.json:
             print(json.dumps([_as_json(*entry) for entry in runs], indent=2))
         elif table := [_as_row(*entry) for entry in runs]:

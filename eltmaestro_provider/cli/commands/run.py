@@ -1,19 +1,27 @@
 from __future__ import annotations
 
 import signal
+import threading
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+
+from airflow.sdk import Context
 
 from eltmaestro_provider.cli.console import DONE, FAILED, print_table
 from eltmaestro_provider.cli.local_run import LocalRun, local_context
 from eltmaestro_provider.cli.next_run import conf_of, local_dag_run
 from eltmaestro_provider.cli.report import duration, rows, window
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.alerts import route_of
+from eltmaestro_provider.hooks.callbacks import alert_of_overrun
 from eltmaestro_provider.hooks.cutoff import CutoffHook
+from eltmaestro_provider.hooks.dag_run import owner_of
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.checks import check_file
+from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.ledger.records import Status
 from eltmaestro_provider.runtime.settling import Settled, settle
 
@@ -27,12 +35,34 @@ def run_job(path: Path, now: str | None = None, conf: Mapping[str, str] | None =
     with CutoffHook(local_context(dag, dag_run)) as hook, hook.host.ledger.presence(dag_run.run_id):
         if not local.begin():
             return None
-        local.finish()
+        with _overrun_alerts(job, hook.context):
+            local.finish()
         try:
             call = hook.call(job.files.folder)
             return settle(hook.host, call) if call else None
         except EltError as error:
             raise Unsettled(error.cause, error.remedy) from None
+
+
+@contextmanager
+def _overrun_alerts(job: Job, context: Context) -> Iterator[None]:
+    """What Airflow's deadlines do for a DAG run."""
+    timers = [
+        threading.Timer(
+            alert.after.total_seconds(),
+            alert_of_overrun,
+            (job.name, owner_of(context), route_of(alert), str(alert.after), context),
+        )
+        for alert in job.head.alerts
+        if alert.after
+    ]
+    for timer in timers:
+        timer.start()
+    try:
+        yield
+    finally:
+        for timer in timers:
+            timer.cancel()
 
 
 class Unsettled(EltError):
@@ -51,7 +81,7 @@ def main(options: Namespace) -> int:
     if settled is None:
         return DONE
     run = settled.run
-    table = [(step.step_id, step.status, rows(step), duration(step)) for step in settled.steps.values()]
+    table = [(name, step.status, rows(step), duration(step)) for name, step in settled.steps()]
     print_table([("step", "status", "rows", "time"), *table], right_aligned=(2, 3))
     uncounted = ", not counted as a last success" if run.status is Status.COMPLETE and not run.counts else ""
     print(f"Run {run.id} {run.status}: window {window(run)}{uncounted}")

@@ -99,6 +99,9 @@ class DuckDBSession(Session):
             result = connection.execute(sql)
             return result.fetchall() if limit is None else result.fetchmany(limit)
 
+    def texts(self, sql: str, limit: int) -> list[tuple[str | None, ...]]:
+        return self.rows(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM ({sql}\n)", limit)
+
     def roll_back(self) -> None:
         self._connection.rollback()
 

@@ -75,6 +75,21 @@ class PostgresSession(Session):
                 return []
             return cursor.fetchall() if limit is None else cursor.fetchmany(limit)
 
+    def texts(self, sql: str, limit: int) -> list[tuple[str | None, ...]]:
+        with self._cursor(sql) as cursor:
+            result = cursor.execute(sql).pgresult
+            if result is None:
+                return []
+
+            def text(row: int, column: int) -> str | None:
+                value = result.get_value(row, column)
+                if value is not None and result.ftype(column) == psycopg.postgres.types["bool"].oid:
+                    return "true" if value == b"t" else "false"
+                return None if value is None else value.decode()
+
+            columns = range(result.nfields)
+            return [tuple(text(row, column) for column in columns) for row in range(min(limit, result.ntuples))]
+
     def roll_back(self) -> None:
         self._connection.rollback()
 

@@ -6,11 +6,12 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.receipts import Claim, Receipts
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
@@ -22,7 +23,7 @@ from eltmaestro_provider.windows.compute import Times
 from eltmaestro_provider.windows.walltime import parse_timestamp
 
 if TYPE_CHECKING:
-    from eltmaestro_provider.steps.base.step import RowStep, Step
+    from eltmaestro_provider.steps.base.step import Outcome, RowStep, Step
 
 
 def _final_value(resolver: Resolver, text: Text) -> tuple[str, bool]:
@@ -46,6 +47,10 @@ class StepContext:
         """The context with `$STEPID` set. Used variables go on being noted in the same record."""
         return replace(self, resolver=self.resolver.under({"STEPID": Value(step.id)}))
 
+    def platform_at(self, step: Step) -> Platform:
+        """The platform of the step's own connection, or else the job's."""
+        return self.platform_of(step.connections[0]) if step.connections else self.platform
+
     def setting(self, name: str) -> str:
         return shown_value(self.resolver.scope, name)
 
@@ -65,15 +70,26 @@ class RunContext(StepContext):
     times: Times
     clock: datetime
     writer_wait_seconds: float
+    waited: timedelta
+    """How long ago a task that keeps asking to wait first started."""
+    follows_failure: Callable[[], bool]
+    ssh_hook: Callable[[str], Any]
+    run_child: Callable[[int], Outcome | EltError]
+    """Runs one iteration of the step's child job inside this task."""
+    reveals_secret: Callable[[str], bool]
     chosen_by: Callable[[], frozenset[str]]
     """The window variables that choose the task's input, directly or through a staging table."""
 
     def receipts(self, session: Session) -> Receipts:
         return Receipts(session, self.setting("SYSTEM_BOOKKEEPING_SCHEMA"))
 
+    def refuse_secret(self, text: str) -> None:
+        if self.reveals_secret(text):
+            raise EltError("the value holds a secret, and the ledger would store it", "use the secret's own variable")
+
     def wait_for_writers(self, session: Session, sql: str) -> None:
         """If the task has used a window, let rows stamped inside it commit before the SQL reads them."""
-        used = self.resolver.used
+        used = self.resolver.used.names
         ends = [self.times[bounds.end] for bounds in names.WINDOWS.values() if used.intersection(bounds)]
         ends += [self.times[names.VALIDITY.end]] if names.PERIOD in used else []
         ends += [self.clock] if used.intersection(map(names.last_success, names.SCOPES)) else []

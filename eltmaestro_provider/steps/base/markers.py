@@ -6,7 +6,12 @@ import re
 
 from eltmaestro_provider.windows import names
 
-WATERMARKS = tuple(f"{scope}_{side}_WATERMARK_VALUE" for scope in names.SCOPES for side in ("HIGH", "LOW"))
+
+def watermark_name(scope: str, side: str) -> str:
+    return f"{scope}_{side}_WATERMARK_VALUE"
+
+
+WATERMARKS = tuple(watermark_name(scope, side) for scope in names.SCOPES for side in ("HIGH", "LOW"))
 MARKERS = {
     **{name: f"1971-07-17 17:17:{index:02}" for index, name in enumerate((*names.STARTS, *names.ENDS))},
     # A watermark may be a number that stands outside quotes.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute
@@ -34,10 +34,17 @@ class Outcome:
     note: str = ""
     skipped: bool = False
     output: Mapping[str, Any] = field(default_factory=dict)
+    wait: timedelta | None = None
+    """The step is not done: it gives up its worker, and is run again after this long."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step(Element):
+    listed: ClassVar[bool] = True
+    """Whether people write the step in job files."""
+    defines_variable: ClassVar[bool] = False
+    """Whether its `name` attribute is a variable that it gives a value."""
+
     id: str = attribute(STEP_ID, "The step's name, which keys its history.", resolved=_FIXED)
     label: str | None = attribute(TEXT, "The name that Airflow shows.", None)
     enabled: bool = attribute(BOOLEAN, "A disabled step is passed over, and catches up later.", True)
@@ -55,6 +62,11 @@ class Step(Element):
     queue: str | None = attribute(TEXT, "The executor's queue.", None, resolved=_SHAPING)
     formerly: tuple[str, ...] = attribute(NAMES, "Earlier ids, whose history the step keeps.", (), resolved=_FIXED)
     jinja: bool | None = attribute(BOOLEAN, "Render the step's texts with Jinja first.", None, resolved=_FIXED)
+
+    @property
+    def is_switched_off(self) -> bool:
+        """Disabled whatever a run's variables say. Such a step may use what no longer exists."""
+        return self.node.attributes.get("enabled", "").strip().lower() == "false"
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -87,12 +99,47 @@ class RowStep(Step, ABC):
 class Action(Step, ABC):
     """It runs as one task."""
 
+    is_timed: ClassVar[bool] = True
+    """Whether `timeout` cancels it. If not, the step heeds its timeout itself."""
+
+    @property
+    def tolerates_failure(self) -> bool:
+        """Whether it runs even though steps before it failed."""
+        return False
+
+    @property
+    def handles_failure(self) -> bool:
+        """Whether failures before it leave the run COMPLETE."""
+        return False
+
+    @property
+    def item_variable(self) -> str | None:
+        """A variable that has its value only inside the step."""
+        return None
+
+    @property
+    def in_one_task(self) -> bool:
+        return True
+
+    @property
+    def initial_marks(self) -> Mapping[str, str]:
+        """What watermark variables hold before any run has set them."""
+        return {}
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The tables that it publishes, as far as the file fixes their names."""
+        return ()
+
     @abstractmethod
     def run(self, context: RunContext) -> Outcome: ...
 
     @abstractmethod
     def render(self, context: StepContext) -> str:
         """What a run would execute, found without connecting."""
+
+    def check(self, context: StepContext) -> None:
+        self.render(context)
 
     def writes(self, context: StepContext) -> Iterable[Write]:
         """What the step does to tables, for the checks that follow rows from step to step."""
@@ -101,3 +148,12 @@ class Action(Step, ABC):
     def lost_history(self, context: RunContext, last: StepSuccess) -> str | None:
         """Why what the step's last success loaded is gone, if it is."""
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnConnection(Action, ABC):
+    connection: str | None = attribute(TEXT, "An Airflow connection other than the job's.", None)
+
+    @property
+    def connections(self) -> tuple[str, ...]:
+        return (self.connection,) if self.connection and "connection" not in self.deferred else ()

@@ -54,6 +54,23 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "eltmaestro_marks",
+        sa.Column("id", big_id, primary_key=True),
+        sa.Column("job_id", sa.Integer, sa.ForeignKey("eltmaestro_jobs.id"), nullable=False),
+        sa.Column("name", sa.String(50), nullable=False),
+        sa.Column("history_key", sa.String(64), nullable=False),
+        sa.Column("clock", sa.DateTime, nullable=False),
+        sa.Column("run_id", big_id, index=True),
+        sa.Column("value", sa.Text),
+        sa.Index("eltmaestro_marks_latest", "job_id", "name", "history_key", "clock", "id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "eltmaestro_assets",
+        sa.Column("name", sa.String(1000), primary_key=True),
+        sa.Column("job_id", sa.Integer, sa.ForeignKey("eltmaestro_jobs.id"), primary_key=True, index=True),
+    )
+    op.create_table(
         "eltmaestro_steps",
         sa.Column("run_id", big_id, sa.ForeignKey("eltmaestro_runs.id"), primary_key=True),
         sa.Column("step_id", sa.String(250), primary_key=True),
@@ -63,6 +80,7 @@ def upgrade() -> None:
         sa.Column("status", sa.String(20), nullable=False),
         sa.Column("counts", sa.Boolean, nullable=False),
         sa.Column("fused", sa.JSON, nullable=False),
+        sa.Column("attempt", sa.Integer, nullable=False),
         sa.Column("disabled", sa.Boolean, nullable=False),
         sa.Column("scope_suppressed", sa.Boolean, nullable=False),
         sa.Column("start_event", sa.Integer, nullable=False),

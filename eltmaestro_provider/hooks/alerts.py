@@ -1,0 +1,115 @@
+"""Sending a job's alerts. One that cannot be sent is logged, and changes nothing about the run."""
+
+from __future__ import annotations
+
+import html
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+from airflow.sdk import BaseNotifier, conf
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.connections import require_connection
+from eltmaestro_provider.hooks.secrets import SECRETS
+from eltmaestro_provider.job.alert import Alert, Event
+from eltmaestro_provider.job.model import Setup
+from eltmaestro_provider.ledger.records import Owner, Run, Status
+from eltmaestro_provider.windows.names import VALIDITY
+from eltmaestro_provider.windows.walltime import format_time, wall_time
+
+log = logging.getLogger(__name__)
+
+
+class Route(TypedDict):
+    """Where an alert goes. It is plain data, since Airflow stores it with a deadline."""
+
+    to: list[str]
+    connection: str
+    notifier: str | None
+    arguments: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Message:
+    job: str
+    status: str
+    facts: Mapping[str, str]
+
+    @property
+    def subject(self) -> str:
+        return f"{self.job} {self.status}"
+
+    @property
+    def text(self) -> str:
+        return "\n".join((self.subject, *(f"{name}: {value}" for name, value in self.facts.items())))
+
+    @property
+    def html(self) -> str:
+        row = '<tr><th align="left" valign="top">{}</th><td style="white-space: pre-wrap">{}</td></tr>'
+        rows = "".join(row.format(name, html.escape(value)) for name, value in self.facts.items())
+        return f"<h3>{html.escape(self.subject)}</h3><table>{rows}</table>"
+
+
+def route_of(alert: Alert) -> Route:
+    arguments = {argument.name: argument.value for argument in alert.arguments}
+    return Route(to=list(alert.to), connection=alert.connection, notifier=alert.notifier, arguments=arguments)
+
+
+def compose(job_name: str, status: str, owner: Owner, run: Run | None, **facts: str | None) -> Message:
+    if run:
+        start, end = (format_time(run.frozen.windows.times[name]) for name in VALIDITY)
+        zone = run.frozen.reach.zone
+        clock = f"{format_time(wall_time(run.frozen.clock, zone))} {zone.key}"
+        facts = {**facts, "Window": f"[{start}, {end})", "Clock": clock, "Run": str(run.id)}
+    if owner.dag_id and owner.dag_run_id and (base := conf.get("api", "base_url", fallback="")):
+        facts["Airflow"] = f"{base.rstrip('/')}/dags/{owner.dag_id}/runs/{quote(owner.dag_run_id, safe='')}"
+    return Message(job_name, status, {name: SECRETS.mask(value) for name, value in facts.items() if value})
+
+
+def alert_of_end(job: Setup, run: Run, context: Mapping[str, Any]) -> None:
+    event = Event.SUCCESS if run.status is Status.COMPLETE else Event.FAILURE
+    send(routes_for(job, event), compose(job.name, run.status, run.owner, run, Error=run.message), context)
+
+
+def alert_of_refusal(job: Setup, owner: Owner, reason: str, context: Mapping[str, Any]) -> None:
+    send(routes_for(job, Event.FAILURE), compose(job.name, "REFUSED", owner, None, Error=reason), context)
+
+
+def routes_for(job: Setup, event: Event) -> list[Route]:
+    return [route_of(alert) for alert in job.head.alerts if event in alert.events]
+
+
+def send(routes: Sequence[Route], message: Message, context: Mapping[str, Any]) -> None:
+    for route in routes:
+        try:
+            if route["notifier"]:
+                notifier_class(route["notifier"])(**route["arguments"])({**context, "alert": message})
+            else:
+                _mail(route, message)
+            log.info("Sent the alert %r", message.subject)
+        except Exception as error:
+            log.error("The alert %r could not be sent: %s", message.subject, SECRETS.mask(str(error)))
+
+
+def notifier_class(path: str) -> Callable[..., BaseNotifier]:
+    module, _, name = path.rpartition(".")
+    try:
+        found = getattr(import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise EltError(f"cannot import {path}: {error}", "correct it, or install its provider") from None
+    if not (isinstance(found, type) and issubclass(found, BaseNotifier)):
+        raise EltError(f"{path} is not an Airflow notifier", "name a subclass of BaseNotifier")
+    return found
+
+
+def _mail(route: Route, message: Message) -> None:
+    from airflow.providers.smtp.hooks.smtp import SmtpHook
+
+    require_connection(route["connection"])
+    with SmtpHook(route["connection"]) as smtp:
+        sender = smtp.from_email or conf.get("email", "from_email", fallback=None)
+        smtp.send_email_smtp(to=route["to"], subject=message.subject, html_content=message.html, from_email=sender)

@@ -1,0 +1,145 @@
+"""Putting together what a step is given for one try."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property, partial
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.job.model import StepPath
+from eltmaestro_provider.job.plan import Task
+from eltmaestro_provider.ledger.records import Status, StepRecord
+from eltmaestro_provider.loading.receipts import Claim
+from eltmaestro_provider.runtime.call import Call
+from eltmaestro_provider.runtime.flow import Flow
+from eltmaestro_provider.runtime.freezing import refuse_old_overwrite
+from eltmaestro_provider.runtime.host import Host, Invocation
+from eltmaestro_provider.runtime.recording import confirm_live
+from eltmaestro_provider.runtime.scopes import Level, Sessions, run_resolver
+from eltmaestro_provider.runtime.step_scope import StepScope, own_last_success, step_scope
+from eltmaestro_provider.runtime.task_log import StepLog
+from eltmaestro_provider.steps.base.context import RunContext
+from eltmaestro_provider.steps.base.step import Action, Outcome
+from eltmaestro_provider.variables.scope import Value
+from eltmaestro_provider.windows import names
+from eltmaestro_provider.windows.walltime import wall_time
+
+
+@dataclass
+class TaskContext:
+    host: Host
+    invocation: Invocation
+    call: Call
+    task: Task
+    record: StepRecord
+    sessions: Sessions
+    cancellation: Cancellation
+    log: StepLog
+    run_child: Callable[[Cancellation, int], Outcome | EltError]
+
+    @property
+    def path(self) -> StepPath:
+        return (*self.call.path, self.task.id)
+
+    @cached_property
+    def _records(self) -> list[Mapping[str, StepRecord]]:
+        """Those of each run, from the top job's down."""
+        with self.host.ledger.read() as ledger:
+            return [ledger.steps(link.run.id) for link in self.call.chain]
+
+    def build(self, scope: StepScope) -> RunContext:
+        host, job, frozen = self.host, self.call.job, self.call.run.frozen
+        levels = [self._level(depth, link) for depth, link in enumerate(self.call.chain)]
+        resolver = run_resolver(host, self.invocation, levels, scope)
+        if name := self.task.step.item_variable:
+            resolver = resolver.under({name: Value(name)})
+        context = RunContext(
+            platform=job.platform,
+            folder=job.folder,
+            jinja=job.head.jinja,
+            resolver=resolver,
+            sources=self.task.sources,
+            read_file=job.read_file,
+            platform_of=lambda conn_id: host.connections.platform(conn_id, job.platform),
+            session=self.sessions.get,
+            claim=self._claim(),
+            cancellation=self.cancellation,
+            log=self.log,
+            show=lambda text: self.invocation.show(host.secrets.mask(text)),
+            times={**frozen.windows.times, **scope.starts(frozen)},
+            clock=wall_time(frozen.clock, frozen.reach.zone),
+            writer_wait_seconds=host.site.writer_wait_seconds,
+            waited=(now := datetime.now(UTC)) - (self.record.started_at or now),
+            follows_failure=lambda: Flow(job.plan, self._records[-1]).follows_failure(self.task),
+            ssh_hook=host.connections.ssh_hook,
+            run_child=partial(self.run_child, self.cancellation),
+            reveals_secret=host.secrets.reveals,
+            chosen_by=lambda: self.call.row_flow.chosen_by(self.path),
+        )
+        return context.for_step(self.task.step)
+
+    def scope(self, step: Action, unscoped: RunContext) -> StepScope:
+        flow, runs = self.call.row_flow, [link.run.frozen for link in self.call.chain]
+        with self.host.ledger.read() as ledger:
+            last = own_last_success(ledger, flow, self.path, runs[0].clock)
+        scope = step_scope(flow, self.path, runs, last, step.lost_history(unscoped, last) if last else None)
+        if scope.note and (not step.listed or not flow.uses(self.path).names.isdisjoint(names.STARTS)):
+            self.log.warning("%s", scope.note)
+        return scope
+
+    def refuse_stale_rerun(self) -> None:
+        """A cleared task of an old run must not undo what later runs have loaded."""
+        if not any(link.run.reopened for link in self.call.chain):
+            return
+        flow = self.call.row_flow
+        with self.host.ledger.read() as ledger:
+            refuse_old_overwrite(ledger, flow, self.call.run.frozen, self.path)
+            for depth, link in enumerate(self.call.chain):
+                for supplier in flow.suppliers(self.path[: depth + 1]):
+                    if (record := self._records[depth].get(supplier)) and ledger.ran_since(link.run, record):
+                        raise EltError(
+                            f"another run has refilled the table that {supplier} staged for this one",
+                            f"clear {supplier} together with the steps after it",
+                        )
+
+    def _level(self, depth: int, link: Call) -> Level:
+        sessions = self.sessions if link is self.call else Sessions(self.host, link.job, self.cancellation)
+        set_by_steps: dict[str, Value] = {}
+        for earlier in link.job.plan.before(self.path[depth]) if link.job.step_variables else ():
+            record = self._records[depth].get(earlier.id)
+            if record and record.status is Status.COMPLETE:
+                set_by_steps |= {name: Value(*value) for name, value in record.output.get("variables", {}).items()}
+        return Level(link.job, link.run.frozen, link.run.job_id, link.run.id, sessions.live_names(), set_by_steps)
+
+    def _claim(self) -> Claim:
+        run = self.call.run
+        callers = (self._records[depth][step_id].start_event for depth, step_id in enumerate(self.call.path))
+        return Claim(
+            job=self.call.job.name,
+            step=self.record.step_id,
+            run_uuid=run.uuid,
+            attempt=self.invocation.attempt,
+            token=run.token,
+            confirm_live=partial(confirm_live, self.host, run),
+            events=(*callers, self.record.start_event),
+            is_repeatable=lambda: not self.call.row_flow.appends_blindly(self.path),
+            emptied_since=self._emptied_since,
+        )
+
+    def _emptied_since(self, events: tuple[int, ...]) -> bool:
+        return any(
+            record.status is Status.COMPLETE and record.start_event > event
+            for depth, event in enumerate(events)
+            for step_id in self.call.row_flow.emptiers(self.path, depth)
+            if (record := self._records[depth].get(step_id))
+        )
+
+
+def resolved_task(task: Task, context: RunContext) -> Task:
+    if any(step.is_switched_off for step in task.steps):
+        return task
+    sources = {name: step.resolved(context.for_step(step)) for name, step in task.sources.items()}
+    return replace(task, step=task.step.resolved(context), sources=sources)

@@ -1,0 +1,16 @@
+"""What the author of a Python DAG imports."""
+
+from eltmaestro_provider.dags.python import EltJobGroup, EltRun
+from eltmaestro_provider.hooks.cutoff import CutoffHook
+from eltmaestro_provider.operators.declared import EltLoadOperator, EltShellOperator, EltSqlOperator
+from eltmaestro_provider.timetables.cycle import CycleTimetable
+
+__all__ = [
+    "CutoffHook",
+    "CycleTimetable",
+    "EltJobGroup",
+    "EltLoadOperator",
+    "EltRun",
+    "EltShellOperator",
+    "EltSqlOperator",
+]

@@ -1,0 +1,123 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from eltmaestro_provider.elements.fields import Resolved, attribute, body, child
+from eltmaestro_provider.elements.kinds import TEXT, choice, matching
+from eltmaestro_provider.errors import EltError, located
+from eltmaestro_provider.steps.base.bash import output_lines, resolved_command
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.paths import matching_files
+from eltmaestro_provider.steps.base.queries import check_query, query_texts
+from eltmaestro_provider.steps.base.step import Action, OnConnection, Outcome
+from eltmaestro_provider.steps.base.variable_name import VARIABLE_NAME
+from eltmaestro_provider.steps.base.writes import Write
+from eltmaestro_provider.steps.shell import Shell
+from eltmaestro_provider.steps.sql import Sql
+from eltmaestro_provider.variables.resolver import Text
+from eltmaestro_provider.variables.scope import Value
+
+MAX_ITEMS = 10_000
+_LOOPS_OWN = ("after", "onFailure", "enabled", "continueOnFailure", "retries", "retryDelay", "timeout", "pool", "queue")
+
+
+class Items(StrEnum):
+    SQL = "sql"
+    SHELL = "shell"
+    FILES = "files"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EachSql(Sql):
+    """The script to run for each item."""
+
+    id: str = attribute(TEXT, "Not needed here.", "", resolved=Resolved.NEVER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EachShell(Shell):
+    """The command to run for each item."""
+
+    id: str = attribute(TEXT, "Not needed here.", "", resolved=Resolved.NEVER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForEach(OnConnection):
+    """Runs its `<sql>` or `<shell>` child once for each item. `retries` and `timeout` apply to each."""
+
+    tag = "forEach"
+    defines_variable = True
+    name: str = attribute(VARIABLE_NAME, "The variable that holds the item.", resolved=Resolved.NEVER)
+    type: Items = attribute(choice(Items), "What the step's text is.", Items.SQL, resolved=Resolved.AT_PARSE)
+    parallel: int = attribute(
+        matching("[1-9][0-9]{0,3}", "write a number from 1 to 9999", int, "1"),
+        "How many items run at once.",
+        4,
+        resolved=Resolved.AT_PARSE,
+    )
+    source: Text = body("A query, a command or a glob. Its first column, lines or files are the items.")
+    sql: EachSql | None = child(EachSql, None)
+    shell: EachShell | None = child(EachShell, None)
+
+    @property
+    def item_variable(self) -> str:
+        return self.name
+
+    @property
+    def in_one_task(self) -> bool:
+        return False
+
+    @property
+    def work(self) -> Action:
+        work = self.sql or self.shell
+        if work is None or (self.sql and self.shell):
+            raise EltError("<forEach> needs one <sql> or one <shell>", "give one of the two")
+        return work
+
+    def with_item(self, context: RunContext, item: str) -> RunContext:
+        return replace(context, resolver=context.resolver.under({self.name: Value(item)}))
+
+    def check(self, context: StepContext) -> None:
+        self._listing(context)
+        work = self.work
+        with located(work.where):
+            for name in set(_LOOPS_OWN).intersection(work.node.attributes):
+                raise EltError(f"{name} has no effect inside <forEach>", "move it to <forEach>")
+            work.check(context)
+
+    def writes(self, context: StepContext) -> Iterable[Write]:
+        return self.work.writes(context)
+
+    def render(self, context: StepContext) -> str:
+        return f"{self._listing(context)}\n-- for each ${self.name}:\n{self.work.render(context)}"
+
+    def run(self, context: RunContext) -> Outcome:
+        """Lists the items. The run time then gives each to `work`."""
+        items = self._items(context)
+        if len(items) > MAX_ITEMS:
+            raise EltError(f"there are more than {MAX_ITEMS:,} items", "do the work in one statement, or in groups")
+        context.refuse_secret("\n".join(items))
+        return Outcome(output={"items": items})
+
+    def _listing(self, context: StepContext) -> str:
+        if self.type is Items.SQL:
+            return check_query(context, self.source, context.platform_at(self))
+        if self.type is Items.SHELL:
+            return str(resolved_command(context, self.source))
+        return context.resolver.pattern(self.source).strip()
+
+    def _items(self, context: RunContext) -> list[str]:
+        if self.type is Items.FILES:
+            return list(map(str, matching_files(context.folder, self._listing(context))))
+        if self.type is Items.SHELL:
+            lines = output_lines(context, self.source, MAX_ITEMS + 1, self.connection)
+            return lines if len(lines) > MAX_ITEMS else [line for line in lines if line.strip()]
+        values = [row[0] for row in query_texts(context, self, self.source, MAX_ITEMS + 1)]
+        if None in values:
+            raise EltError("an item is NULL", "filter it out, or give it a value with coalesce")
+        return [value for value in values if value is not None]
+
+
+STEP = ForEach

@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
+from eltmaestro_provider.elements.kinds import DURATION, TEXT, Kind, matching, one_of
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.step import Action, Outcome
+from eltmaestro_provider.steps.base.variable_name import VARIABLE_NAME
+
+_TRIES_UNTIL_COMPLETE = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable(Element):
+    """A variable for the child job. It beats the child's own default."""
+
+    tag = "variable"
+    name: str = attribute(VARIABLE_NAME, "The name, with or without its $.", resolved=Resolved.NEVER)
+    value: str = body("The value. Its variables are those of the calling job.", "", kind=Kind(str))
+
+    @property
+    def text(self) -> str:
+        """A value on lines of its own loses the indentation around it."""
+        return self.value.strip() if "\n" in self.value else self.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStep(Action):
+    """Runs a child job in this batch."""
+
+    tag = "jobStep"
+    job: str = attribute(TEXT, "The child's file, from the job's folder.", resolved=Resolved.AT_PARSE)
+    repeat: int | None = attribute(
+        matching("[1-9][0-9]{0,5}", "write a number from 1 to 999999", int, "1"),
+        "Run it this many times or, with until, at most this many: 3.",
+        None,
+    )
+    until_complete: bool = attribute(
+        one_of({"complete": True}), "Run it again after each failure, until it completes.", False, xml_name="until"
+    )
+    interval: timedelta = attribute(DURATION, "The wait between its runs.", timedelta(0))
+    variables: tuple[Variable, ...] = child(Variable, ())
+
+    @property
+    def in_one_task(self) -> bool:
+        """Airflow can neither loop, retry nor time a group of tasks."""
+        return not self.node.attributes.keys().isdisjoint(("repeat", "until", "retries", "timeout"))
+
+    def render(self, context: StepContext) -> str:
+        return f"-- runs {self.job}"
+
+    def run(self, context: RunContext) -> Outcome:
+        limit = self.repeat or (_TRIES_UNTIL_COMPLETE if self.until_complete else 1)
+        for iteration in range(1, limit + 1):
+            if iteration > 1:
+                context.cancellation.sleep(self.interval.total_seconds())
+            result = context.run_child(iteration)
+            if isinstance(result, EltError) and (iteration == limit or not self.until_complete):
+                raise result
+            if isinstance(result, Outcome) and (iteration == limit or self.until_complete):
+                return Outcome(result.rows, f"in run {iteration} of at most {limit}", output=result.output)
+        raise AssertionError("the last iteration returns or raises")
+
+
+STEP = JobStep

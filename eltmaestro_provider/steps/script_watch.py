@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import attribute, body
+from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.steps.base.bash import CommandFailed, output_lines, resolved_command
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.watcher import MAX_WATCHED_ROWS, VALUES, Watcher
+from eltmaestro_provider.variables.resolver import Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptWatch(Watcher):
+    """Waits until a command exits with 0."""
+
+    tag = "scriptWatch"
+    command: Text = body("A bash command.")
+    values: tuple[str, ...] = attribute(VALUES, "It must also print one of these as a line, between commas.", ())
+    connection: str | None = attribute(TEXT, "An ssh connection. By default, the command runs on the worker.", None)
+
+    def render(self, context: StepContext) -> str:
+        return str(resolved_command(context, self.command))
+
+    def look(self, context: RunContext) -> str | None:
+        try:
+            lines = output_lines(context, self.command, MAX_WATCHED_ROWS, self.connection)
+        except CommandFailed as failure:
+            context.log.info("Not yet: %s", failure)
+            return None
+        if not self.values:
+            return "the command succeeded"
+        return next((f"found {line.strip()!r}" for line in lines if line.strip() in self.values), None)
+
+
+STEP = ScriptWatch

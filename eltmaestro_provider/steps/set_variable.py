@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from eltmaestro_provider.elements.fields import Resolved, attribute, body
+from eltmaestro_provider.elements.kinds import EXACT_TEXT, choice
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.steps.base.bash import output_lines, resolved_command
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.queries import check_query, query_texts
+from eltmaestro_provider.steps.base.step import OnConnection, Outcome
+from eltmaestro_provider.steps.base.variable_name import VARIABLE_NAME
+from eltmaestro_provider.variables.resolver import Text
+from eltmaestro_provider.variables.scope import Value
+
+
+class Source(StrEnum):
+    TEXT = "text"
+    SQL = "sql"
+    SHELL = "shell"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetVariable(OnConnection):
+    """Sets a variable for the steps after it."""
+
+    tag = "setVariable"
+    defines_variable = True
+    name: str = attribute(VARIABLE_NAME, "The variable, with or without its $.", resolved=Resolved.NEVER)
+    type: Source = attribute(choice(Source), "What the step's text is.", Source.TEXT, resolved=Resolved.AT_PARSE)
+    default: str | None = attribute(EXACT_TEXT, "The value if there is no row, NULL or no output.", None)
+    text: Text | None = body("The value, a query for one value, or a command whose first line is the value.", None)
+
+    def render(self, context: StepContext) -> str:
+        if self.type is Source.TEXT:
+            return f"${self.name} = {self._written(context).text}"
+        if self.text is None:
+            raise EltError(f"<setVariable> of type {self.type} has no text", "add the query or command")
+        if self.type is Source.SQL:
+            return check_query(context, self.text, context.platform_at(self))
+        return str(resolved_command(context, self.text))
+
+    def run(self, context: RunContext) -> Outcome:
+        if self.type is Source.TEXT or self.text is None:
+            value = self._written(context)
+        elif (found := self._found(context, self.text)) is not None:
+            value = Value(found)
+        elif self.default is not None:
+            value = Value(self.default)
+        else:
+            nothing = "no row, or NULL" if self.type is Source.SQL else "no output"
+            raise EltError(f"${self.name} got {nothing}", "give the step a default=")
+        context.refuse_secret(value.text)
+        shown = value.text if len(value.text) <= 200 else f"{len(value.text):,} characters"
+        return Outcome(note=f"${self.name} = {shown}", output={"variables": {self.name: [value.text, value.written]}})
+
+    def _written(self, context: StepContext) -> Value:
+        return context.resolver.value(replace(self.text, raw=self.text.raw.strip())) if self.text else Value("", True)
+
+    def _found(self, context: RunContext, text: Text) -> str | None:
+        if self.type is Source.SHELL:
+            return next(iter(output_lines(context, text, 1, self.connection)), None)
+        rows = query_texts(context, self, text, limit=2)
+        if len(rows) > 1 or (rows and len(rows[0]) != 1):
+            raise EltError(f"the query for ${self.name} gives more than one value", "select one row and one column")
+        return rows[0][0] if rows else None
+
+
+STEP = SetVariable

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import attribute, body
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.queries import check_query, query_texts
+from eltmaestro_provider.steps.base.watcher import MAX_WATCHED_ROWS, VALUES, Watcher
+from eltmaestro_provider.variables.resolver import Text
+
+_FALSE = re.compile(r"|false|0+(\.0*)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqlWatch(Watcher):
+    """Waits until a query's first column holds a wanted value."""
+
+    tag = "sqlWatch"
+    sql: Text = body("One SELECT.")
+    values: tuple[str, ...] = attribute(VALUES, "The values, between commas: any but NULL, '', 0 and false.", ())
+
+    def render(self, context: StepContext) -> str:
+        return check_query(context, self.sql, context.platform_at(self))
+
+    def look(self, context: RunContext) -> str | None:
+        seen = (row[0].strip() for row in query_texts(context, self, self.sql, MAX_WATCHED_ROWS) if row[0] is not None)
+        wanted = (text for text in seen if (text in self.values if self.values else not _FALSE.fullmatch(text)))
+        return next((f"found {text!r}" if len(text) < 200 else "found a row" for text in wanted), None)
+
+
+STEP = SqlWatch

@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import attribute
+from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.steps.base.commands import CommandStep
+from eltmaestro_provider.steps.base.step import OnConnection
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ssh(CommandStep, OnConnection):
+    """Runs a command on another machine, which must have bash."""
+
+    tag = "ssh"
+    connection: str = attribute(TEXT, "An Airflow connection of type ssh.")
+
+
+STEP = Ssh

@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import Resolved, attribute
+from eltmaestro_provider.elements.kinds import BOOLEAN, NAMES
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.step import Action, Outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class Switch(Action):
+    """Handles a failure before it. Steps `after` it run on success, and steps with `onFailure` on it otherwise."""
+
+    tag = "switch"
+    after: tuple[str, ...] = attribute(NAMES, "The steps whose outcome decides.", resolved=Resolved.NEVER)
+    enabled: bool = attribute(BOOLEAN, "A disabled switch handles nothing.", True, resolved=Resolved.AT_PARSE)
+
+    @property
+    def tolerates_failure(self) -> bool:
+        return self.enabled
+
+    @property
+    def handles_failure(self) -> bool:
+        return self.enabled
+
+    def render(self, context: StepContext) -> str:
+        return f"-- switches on the outcome of {', '.join(self.after)}"
+
+    def run(self, context: RunContext) -> Outcome:
+        if context.follows_failure():
+            return Outcome(note="a step before it failed, so the failure arrows are taken", skipped=True)
+        return Outcome()
+
+
+STEP = Switch

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import Resolved, attribute
+from eltmaestro_provider.elements.kinds import BOOLEAN, NAMES
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.step import Action, Outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sync(Action):
+    """Waits for several steps."""
+
+    tag = "sync"
+    after: tuple[str, ...] = attribute(NAMES, "The steps to wait for.", resolved=Resolved.NEVER)
+    permissive: bool = attribute(
+        BOOLEAN, "Go on even if some failed. The run still fails.", False, resolved=Resolved.AT_PARSE
+    )
+
+    @property
+    def tolerates_failure(self) -> bool:
+        return self.permissive and self.enabled
+
+    def render(self, context: StepContext) -> str:
+        return f"-- waits for {', '.join(self.after)}"
+
+    def run(self, context: RunContext) -> Outcome:
+        return Outcome(note="going on after a failure" if context.follows_failure() else "")
+
+
+STEP = Sync

@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import Resolved, attribute
+from eltmaestro_provider.elements.kinds import TEXT, one_of
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.markers import watermark_name
+from eltmaestro_provider.steps.base.step import Action, Outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watermark(Action):
+    """Sets the high or low mark that later runs read, once this run counts."""
+
+    tag = "watermark"
+    scope: str = attribute(
+        one_of({"job": "JOB", "batch": "BATCH"}),
+        "This job's marks, or the top job's.",
+        "JOB",
+        resolved=Resolved.AT_PARSE,
+    )
+    high: str | None = attribute(TEXT, "The new high mark.", None)
+    low: str | None = attribute(TEXT, "The new low mark.", None)
+    initial: str | None = attribute(
+        TEXT, "Both marks before they are first set: the epoch.", None, resolved=Resolved.AT_PARSE
+    )
+
+    @property
+    def initial_marks(self) -> dict[str, str]:
+        return {watermark_name(self.scope, side): self.initial for side in ("HIGH", "LOW") if self.initial}
+
+    def _marks(self) -> dict[str, str]:
+        if not (self.high or self.low):
+            raise EltError("<watermark> sets no mark", "give it high= or low=")
+        sides = {"HIGH": self.high, "LOW": self.low}
+        return {watermark_name(self.scope, side): value for side, value in sides.items() if value}
+
+    def render(self, context: StepContext) -> str:
+        return ", ".join(f"${name} = {value}" for name, value in self._marks().items())
+
+    def run(self, context: RunContext) -> Outcome:
+        context.refuse_secret(note := self.render(context))
+        return Outcome(note=f"{note}, once the run counts", output={"marks": self._marks()})
+
+
+STEP = Watermark

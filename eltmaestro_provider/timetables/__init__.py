@@ -1,0 +1,1 @@
+"""Timetables, registered with Airflow by `plugin`."""
