@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+
+from collections.abc import Iterable
 
 from airflow.sdk import Param
 
@@ -23,7 +24,6 @@ def _time(title: str, section: str, description: str) -> Param:
     return Param(None, description, type=["null", "string"], pattern=_TIMESTAMP, title=title, section=section)
 
 
-@cache
 def _reload_fields() -> dict[str, Param]:
     return {
         names.RELOAD_FROM: _time(
@@ -33,7 +33,6 @@ def _reload_fields() -> dict[str, Param]:
     }
 
 
-@cache
 def _override_fields() -> dict[str, Param]:
     return {
         name: _time(f"${name}", _OVERRIDES, _COUNTS_IF_EARLIER if name in names.STARTS else _NEVER_COUNTS)
@@ -41,8 +40,7 @@ def _override_fields() -> dict[str, Param]:
     }
 
 
-@cache
-def _run_fields(site_types: tuple[str, ...]) -> dict[str, Param]:
+def _run_fields(site_types: Iterable[str]) -> dict[str, Param]:
     dry_run = "Log the variables and statements in the first task, and change nothing."
     codes = [*BUILT_IN_CYCLES, *site_types]
     return {
@@ -60,4 +58,4 @@ def trigger_form(job: Job) -> dict[str, Param]:
         description = " ".join(filter(None, (variable.description, default, "A run that changes it does not count.")))
         types = ["null", "string", "number", "boolean"]
         variables[variable.name] = Param(None, description, type=types, title=f"${variable.name}", section=_VARIABLES)
-    return {**_reload_fields(), **variables, **_run_fields(tuple(job.site.cycles.site_types)), **_override_fields()}
+    return {**_reload_fields(), **variables, **_run_fields(job.site.cycles.site_types), **_override_fields()}

@@ -48,7 +48,8 @@ def run_frame(dag: DAG, job: Job, python_tasks: Sequence[PythonTask] = ()) -> En
 def enclose(frame: Ends, tasks: Sequence[Any]) -> None:
     """The last task follows each task directly: Airflow passes a failure or a skip down while others still run."""
     frame.last.set_upstream(list(tasks))
-    frame.last.as_teardown(setups=frame.first, on_failure_fail_dagrun=frame.last.task_id == END)
+    # Without this flag, Airflow would judge the DAG run by the tasks before the teardown.
+    frame.last.as_teardown(setups=frame.first, on_failure_fail_dagrun=True)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from airflow.sdk import BaseHook, Connection
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.alerts import notifier_class
 from eltmaestro_provider.hooks.connections import external_value, require_connection
 from eltmaestro_provider.hooks.settings import read_site, require_one_machine
 from eltmaestro_provider.job.checks import Need
@@ -39,6 +40,9 @@ class PlatformHook(BaseHook):
                 f"connection {need.conn_id!r} is of type {conn_type}, and the job's platform is {need.platform.code}",
                 f"use a connection of type {need.platform.connection_types[0]}, or change <jobType>",
             )
+
+    def check_notifier(self, path: str) -> None:
+        notifier_class(path)
 
     def platform(self, conn_id: str, preferred: Platform) -> Platform:
         return platform_for_connection(conn_id, self._connection(conn_id).conn_type or "", preferred)

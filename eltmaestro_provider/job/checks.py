@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from eltmaestro_provider.errors import EltError, Faults, Location, collected
 from eltmaestro_provider.job.loader import Unreadable, load_job
@@ -31,7 +32,12 @@ class Need:
     """The platform that it must lead to, if it is the job's own."""
 
 
-CheckConnection = Callable[[Need], None]
+class Surroundings(Protocol):
+    """What only Airflow can say."""
+
+    def check(self, need: Need) -> None: ...
+
+    def check_notifier(self, path: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -47,20 +53,20 @@ class Findings:
 
 
 def check_file(
-    path: Path, site: Site, check_connection: CheckConnection | None = None, platform: Platform | None = None
+    path: Path, site: Site, surroundings: Surroundings | None = None, platform: Platform | None = None
 ) -> Findings:
     found: list[EltError] = []
     with collected(found):
         try:
-            return check_job(load_job(path, site, platform), check_connection)
+            return check_job(load_job(path, site, platform), surroundings)
         except Unreadable as partial:
-            found += [*partial.errors, *_step_findings(partial.setup, partial.steps, check_connection)]
+            found += [*partial.errors, *_step_findings(partial.setup, partial.steps, surroundings)]
     return _sorted(None, found)
 
 
-def check_files(paths: Sequence[Path], site: Site, check_connection: CheckConnection | None = None) -> list[Findings]:
+def check_files(paths: Sequence[Path], site: Site, surroundings: Surroundings | None = None) -> list[Findings]:
     """Each file's findings, given the other files."""
-    results = [check_file(path, site, check_connection) for path in paths]
+    results = [check_file(path, site, surroundings) for path in paths]
     children = {
         Path(child.files.shown(child.file)).resolve()
         for findings in results
@@ -80,11 +86,11 @@ def check_files(paths: Sequence[Path], site: Site, check_connection: CheckConnec
     return results
 
 
-def check_job(top: Job, check_connection: CheckConnection | None = None) -> Findings:
+def check_job(top: Job, surroundings: Surroundings | None = None) -> Findings:
     found: list[EltError] = []
     for _, job in top.tree():
         disabled = {task.id for task in job.plan.tasks.values() if not task.enabled}
-        found += _step_findings(job, [step for step in job.steps if step.id not in disabled], check_connection)
+        found += _step_findings(job, [step for step in job.steps if step.id not in disabled], surroundings)
         found += _unused_sources(job)
     with collected(found, top.where("schedule")):
         check_schedule(top)
@@ -124,7 +130,7 @@ def _sorted(job: Job | None, found: Sequence[EltError]) -> Findings:
     return Findings(job, [finding for finding in ordered if not isinstance(finding, Caution)], cautions)
 
 
-def _step_findings(job: Setup, steps: Sequence[Step], check_connection: CheckConnection | None) -> list[EltError]:
+def _step_findings(job: Setup, steps: Sequence[Step], surroundings: Surroundings | None) -> list[EltError]:
     found: list[EltError] = []
     resolver = stand_in_resolver(job)
     for name, value in job.variables.items():
@@ -143,8 +149,12 @@ def _step_findings(job: Setup, steps: Sequence[Step], check_connection: CheckCon
             parse_external(name).conn_id for name in sorted(context.resolver.used.names) if is_external(name)
         )
         needs += (Need(conn_id, step.where) for conn_id in (*step.connections, *in_variables) if conn_id)
-    if check_connection:
+    if surroundings:
         for need in needs:
             with collected(found, need.where):
-                check_connection(need)
+                surroundings.check(need)
+        for alert in job.head.alerts:
+            with collected(found, alert.where):
+                if alert.notifier:
+                    surroundings.check_notifier(alert.notifier)
     return found

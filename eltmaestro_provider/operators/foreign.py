@@ -44,11 +44,16 @@ class _InRun:
 
     # Both plain and mapped operators come through this method; only plain ones call `render_template_fields`.
     def _do_render_template_fields(
-        self, parent: Any, fields: Iterable[str], context: Context, environment: jinja2.Environment, seen: set[int]
+        self,
+        parent: Any,
+        template_fields: Iterable[str],
+        context: Context,
+        jinja_env: jinja2.Environment,
+        seen_oids: set[int],
     ) -> None:
         if parent is self:
-            self._start(context, partial(_resolve_fields, self, context, environment, seen))
-        cast(Any, super())._do_render_template_fields(parent, fields, context, environment, seen)
+            self._start(context, partial(_resolve_fields, self, context, jinja_env, seen_oids))
+        cast(Any, super())._do_render_template_fields(parent, template_fields, context, jinja_env, seen_oids)
 
     def _start(self, context: Context, resolve: Callable[[Action, RunContext], Outcome]) -> None:
         with waiting_by_reschedule(), CutoffHook(context) as hook:

@@ -16,7 +16,7 @@ class State(Enum):
     SKIPPED = auto()
     FAILED = auto()
     STOPPED = auto()
-    """Its turn came, but it was stopped or left no record."""
+    """Its turn came, but it was stopped, or its worker died, or it left no record."""
 
 
 FAILURES = (State.FAILED, State.STOPPED)
@@ -62,7 +62,7 @@ class Flow:
             return State.PASSED_OVER if record.disabled else State.SKIPPED
         if task.id in self.plan.handlers and not self.may_run(task):
             return State.SKIPPED  # The failure that it once answered has been cleared since.
-        return State.STOPPED if record.status is Status.TERMINATED else State.FAILED
+        return State.FAILED if record.status is Status.FAILED else State.STOPPED
 
     @property
     def has_failure(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.cancellation import Cancellation
-from eltmaestro_provider.job.checks import Need
+from eltmaestro_provider.job.checks import Surroundings
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.ledger.ledger import Ledger
 from eltmaestro_provider.ledger.records import Owner
@@ -19,10 +19,8 @@ from eltmaestro_provider.variables.scope import Value
 from eltmaestro_provider.variables.secrets import Secrets
 
 
-class Connections(Protocol):
+class Connections(Surroundings, Protocol):
     """A connection id of None means the platform's embedded database."""
-
-    def check(self, need: Need) -> None: ...
 
     def platform(self, conn_id: str, preferred: Platform) -> Platform: ...
 

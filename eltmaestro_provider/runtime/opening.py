@@ -38,7 +38,7 @@ def begin(host: Host, invocation: Invocation, job: Job, clock: datetime) -> Call
 
 
 def _open(host: Host, invocation: Invocation, job: Job, clock: datetime) -> Call:
-    check_job(job, host.connections.check).sound_job()
+    check_job(job, host.connections).sound_job()
     trigger = parse_trigger(invocation.conf, job)
     flow = RowFlow(job)
     with host.ledger.write() as ledger:

@@ -99,7 +99,7 @@ def _explanation(flow: Flow) -> str | None:
     def reason(task_id: str) -> str:
         if not flow.ran(task_id):
             return "it did not run"
-        return flow.records[task_id].message or "it ended without a word"
+        return flow.records[task_id].message or "it was stopped, or its worker died"
 
     return "\n".join(f"{task_id}: {reason(task_id)}" for task_id in flow.failures) or None
 

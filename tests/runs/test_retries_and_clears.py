@@ -8,7 +8,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.receipts import Receipts
 from eltmaestro_provider.runtime import execution, task_context
 from tests.support.dag_run import Scheduler
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_gone
 from tests.support.world import DAILY, END, START
 
 APPEND = '<query id="q">select 1 as x</query><target id="load" from="q" table="t" mode="append"/>'
@@ -52,6 +52,19 @@ def test_a_cleared_task_runs_again_unless_it_is_a_keyless_append(world, airflow,
     airflow.trigger("2026-01-02").execute("_begin", "load", "_end").clear().execute("_begin", "load", "_end")
     assert world.column("select x from t") == rows
     assert [run["counts"] for run in world.history()] == [True]
+
+
+@pytest.mark.parametrize(
+    "load",
+    [APPEND.replace("mode=", 'after="empty" mode='), '<sql id="load" after="empty">insert into t select 1</sql>'],
+)
+def test_a_keyless_append_runs_again_only_if_its_table_was_emptied_again(world, airflow, load):
+    world.sql("create table t(x int)")
+    world.job('<sql id="empty">truncate t</sql>' + load)
+    run = airflow.trigger("2026-01-02").execute("_begin", "empty", "load", "_end")
+    for cleared in (["load"], ["empty", "load"], ["load"]):
+        run.clear().execute(*cleared, "_end")
+        assert world.column("select x from t") == [1]
 
 
 def test_a_run_keeps_its_values_and_its_version_of_the_job(ledgered, airflow):
@@ -116,14 +129,13 @@ def test_a_worker_that_wakes_after_it_was_superseded_cannot_commit(pg, airflow, 
     assert 2 not in pg.column("select x from t")
 
 
-def test_a_killed_command_line_run_blocks_nobody(ledgered):
-    ledgered.job('<shell id="s">touch started; while [ -e hold ]; do sleep 0.1; done</shell>')
-    hold = ledgered.write("hold", "")
+def test_a_killed_command_line_run_blocks_nobody_and_leaves_no_process(ledgered):
+    ledgered.job('<shell id="s">test -e pid || { sleep 600 &amp; echo $! > new; mv new pid; wait; }</shell>')
     with ledgered.spawn("run", "MAIN.xml") as process:
-        eventually((ledgered.folder / "started").exists)
+        eventually((ledgered.folder / "pid").exists)
         assert "already running" in ledgered.run(status=2)
         process.kill()
-    hold.unlink()
+    eventually(lambda: is_gone(int((ledgered.folder / "pid").read_text())))
     ledgered.run()
     assert ledgered.statuses() == ["TERMINATED", "COMPLETE"]
 

@@ -1,8 +1,7 @@
-import psutil
 import psycopg
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_gone
 
 ENDLESS = {
     "POSTGRES": "select pg_sleep(600)",
@@ -108,13 +107,6 @@ def test_a_command_runs_in_the_jobs_folder_and_may_be_indented(duck):
 def test_a_timeout_cancels_the_query(world):
     world.job(f'<sql id="s" timeout="0.5s">{ENDLESS[world.platform]}</sql>')
     assert "ran past its timeout" in world.run(status=1)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_stopping_a_run_ends_its_queries_and_child_processes(pg):

@@ -23,7 +23,7 @@ def main(options: Namespace) -> int:
             f"no job files in {', '.join(map(str, options.paths))}", "a job is an .xml file that holds <job>"
         )
     site = read_site()
-    results = check_files(list(found.values()), site, None if options.offline else PlatformHook(site).check)
+    results = check_files(list(found.values()), site, None if options.offline else PlatformHook(site))
     faults = list(dict.fromkeys(str(fault) for findings in results for fault in findings.faults))
     for caution in dict.fromkeys(str(caution) for findings in results for caution in findings.cautions):
         print(f"warning: {SECRETS.mask(caution)}")

@@ -29,7 +29,7 @@ from eltmaestro_provider.runtime.settling import Settled, settle
 def run_job(path: Path, now: str | None = None, conf: Mapping[str, str] | None = None) -> Settled | None:
     """Raises if the run is refused. None for a dry run."""
     site = read_site()
-    job = check_file(path, site, PlatformHook(site).check).sound_job()
+    job = check_file(path, site, PlatformHook(site)).sound_job()
     dag, dag_run = local_dag_run(job, now, conf)
     local = LocalRun(dag, dag_run)
     with CutoffHook(local_context(dag, dag_run)) as hook, hook.host.ledger.presence(dag_run.run_id):

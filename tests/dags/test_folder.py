@@ -1,0 +1,110 @@
+import pytest
+from airflow.sdk.exceptions import ParamValidationError
+from airflow.serialization.serialized_objects import DagSerialization
+
+from eltmaestro_provider.dags import folder as dags_folder
+from eltmaestro_provider.dags.folder import load_dags, raise_faults
+from eltmaestro_provider.errors import Faults
+from eltmaestro_provider.windows.names import OVERRIDABLE
+from tests.support.world import DAILY
+
+NOOP = '<sql id="s">select 1</sql>'
+
+
+def dag_of(world, steps=NOOP, head=""):
+    world.job(steps, head)
+    dag = load_dags(world.folder)["MAIN"]
+    dag.validate()
+    DagSerialization.from_dict(DagSerialization.to_dict(dag))
+    return dag
+
+
+def test_every_readable_job_is_a_dag_and_the_rest_are_faults(duck):
+    duck.job(NOOP, name="GOOD", folder="a/b")
+    duck.job("<sql", name="BROKEN")
+    duck.job("<sql", name="OLD", folder="archive")
+    duck.write(".airflowignore", "archive/\n")
+    duck.job("<sql", name="THEIRS", folder="other")
+    duck.cli("init", "other")
+    duck.write("logback.xml", "<configuration/>")
+    assert list(load_dags(duck.folder)) == ["GOOD"]
+    with pytest.raises(Faults) as raised:
+        raise_faults(duck.folder)
+    assert [fault.where.file for fault in raised.value.errors] == [str(duck.folder / "BROKEN.xml")]
+
+
+def test_a_worker_reads_only_its_own_job_and_finds_it_again_after_a_move(duck, monkeypatch):
+    path = duck.job(NOOP, name="WANTED", folder="z")
+    duck.job(NOOP, name="WANTED_TOO")
+    duck.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "WANTED")
+    assert list(load_dags(duck.folder)) == ["WANTED"]
+    with monkeypatch.context() as no_search:
+        no_search.delattr(dags_folder, "job_files")
+        assert list(load_dags(duck.folder)) == ["WANTED"]
+    path.rename(duck.folder / "moved.xml")
+    assert list(load_dags(duck.folder)) == ["WANTED"]
+
+
+def test_metadata_appears_as_text(duck):
+    dag = dag_of(
+        duck,
+        '<sql id="s" label="Say hello" pool="small" queue="$Q" retries="2">select 1</sql>',
+        """<description>Daily &lt;b>orders&lt;/b></description><tag>sales</tag><jobVariable name="Q">big</jobVariable>
+        <serviceNote>![x](y)</serviceNote><serviceUrl>https://example.org/a (b)</serviceUrl><serviceUrl>javascript:x</serviceUrl>""",
+    )
+    assert (dag.description, dag.tags) == ("Daily <b>orders</b>", {"sales", "eltmaestro"})
+    for text in (r"\<b\>orders", r"\!\[x\]\(y\)", "](https://example.org/a%20%28b%29)", "- javascript\\:x"):
+        assert text in dag.doc_md
+    task = dag.get_task("s")
+    assert (task.task_display_name, task.pool, task.queue, task.retries) == ("Say hello", "small", "big", 2)
+
+
+def test_the_form_offers_everything_empty_and_shows_no_secret(duck):
+    dag = dag_of(
+        duck, head='<jobVariable name="REGION">EU</jobVariable><jobVariable name="API_KEY">sloe-12</jobVariable>'
+    )
+    assert set(dag.params) == {"RELOAD_FROM", "RELOAD_TO", "DRY_RUN", "BATCH_TYPE", "REGION", "API_KEY", *OVERRIDABLE}
+    assert len(OVERRIDABLE) == 17
+    assert not any(dag.params.dump().values())
+    assert "By default: EU." in dag.params.get_param("REGION").description
+    assert "sloe-12" not in str(DagSerialization.to_dict(dag))
+    for good in ("", "2026-01-31", "2026-01-31T10:00:00+01:00"):
+        dag.params.get_param("RELOAD_TO").resolve(good)
+    with pytest.raises(ParamValidationError):
+        dag.params.get_param("RELOAD_TO").resolve("yesterday")
+    assert dag_of(duck).params["RELOAD_TO"] is None
+
+
+@pytest.mark.parametrize(
+    ("head", "kind"),
+    [
+        (DAILY, "NullTimetable"),
+        (DAILY + '<schedule cycle="true"/>', "CycleTimetable"),
+        ('<batchType>00MIN</batchType><schedule cycle="true"/>', "ContinuousTimetable"),
+        ('<schedule cron="0 3 * * *"/>', "CronTriggerTimetable"),
+        ('<schedule calendar="nightly"/>', "CronTriggerTimetable"),
+        ('<schedule assets="dw.a other/b s3://bucket/key"/>', "AssetTriggeredTimetable"),
+    ],
+)
+def test_schedules(duck, head, kind):
+    duck.setenv("AIRFLOW__ELTMAESTRO__CALENDARS", "nightly=0 3 * * *")
+    assert type(dag_of(duck, head=head).timetable).__name__ == kind
+
+
+@pytest.mark.parametrize(
+    ("head", "status", "message"),
+    [
+        ('<schedule cycle="true"/>', 2, "ONREQ has no boundaries"),
+        ('<schedule cycle="true" cron="0 3 * * *"/>', 2, "takes one attribute"),
+        ('<schedule assets="main.T"/>', 2, "would run for ever"),
+        (DAILY + '<schedule cron="0 * * * *"/>', 0, "most validity windows are empty"),
+        ('<batchType>WEEKM</batchType><schedule cron="0 3 * * 0"/>', 0, "nearly a whole cycle behind"),
+        (DAILY + '<lag>1h</lag><schedule cron="30 0 * * *"/>', 0, "nearly a whole cycle behind"),
+        (DAILY + '<schedule cron="0 3 * * 1-5"/>', 0, "1 job, no faults"),
+    ],
+)
+def test_check_reports_a_schedule_that_cannot_agree_with_the_cycle(duck, head, status, message):
+    duck.job('<table id="a" name="a"/><target id="t" from="a" table="t" mode="overwrite"/>', head)
+    result = duck.cli("check", "MAIN.xml", status=status)
+    assert message in result
+    assert len(result.out.splitlines()) == ("no faults" not in message)

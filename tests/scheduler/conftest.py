@@ -1,0 +1,24 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.scheduler.jobs import write_jobs
+from tests.support.airflow import Airflow
+from tests.support.mail import smtp_server
+
+
+@pytest.fixture(scope="session")
+def inbox():
+    with smtp_server() as received:
+        yield received
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory, postgres, inbox):
+    site = Airflow(tmp_path_factory.mktemp("airflow"), postgres, {"AIRFLOW_CONN_SMTP_DEFAULT": inbox.connection})
+    shutil.copytree(Path(__file__).parents[2] / "example_dags", site.dags / "examples")
+    write_jobs(site.dags)
+    site.eltmaestro("init")
+    with site.running():
+        yield site

@@ -1,0 +1,206 @@
+import csv
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+import duckdb
+import pytest
+
+from tests.support.postgres import PASSWORD
+from tests.support.processes import eventually
+from tests.support.world import EPOCH, START
+
+pytestmark = pytest.mark.scheduler
+
+
+def is_sleeping(airflow, seconds):
+    return airflow.sql(f"select 1 from pg_stat_activity where wait_event = 'PgSleep' and query like '%({seconds})%'")
+
+
+def test_a_broken_job_is_an_import_error_and_hides_no_other(airflow):
+    [error] = eventually(lambda: airflow.call("GET", "/importErrors")["import_errors"], "an import error", 120)
+    assert "MISSPELT.xml:2: unknown step <sequel>" in error["stack_trace"]
+    assert error["stack_trace"].count(".xml:") == 1
+    airflow.sql("create table form(who text, start text, secret_length int)")
+    assert airflow.trigger("FORM", DRY_RUN=True).wait() == "success"
+    assert airflow.history("FORM") == []
+
+
+def test_a_30_second_job_loads_each_row_once_through_an_override_a_failure_and_a_clear(airflow):
+    airflow.sql("create table ticks(id serial, ts timestamptz default now()); create table ticks_gate as select 1 open")
+    stop = threading.Event()
+
+    def write():
+        while not stop.wait(0.1):
+            airflow.sql("insert into ticks default values; select pg_sleep(0.05)")
+
+    def finished():
+        return [run for run in airflow.runs("TICKS") if run.state in ("success", "failed")]
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write)
+        try:
+            airflow.set_paused("TICKS", False)
+            eventually(lambda: len(finished()) >= 2, "two cycles", 120)
+            assert airflow.trigger("TICKS", **{START: "2000-01-01"}).wait() == "success"
+            airflow.sql("update ticks_gate set open = 0")
+            failed = eventually(lambda: [run for run in finished() if run.state == "failed"], "a failure", 120)[0]
+            airflow.sql("update ticks_gate set open = 1")
+            assert failed.tasks()["keyed"] == "failed"
+            assert failed.clear("keyed").wait() == "success"
+        finally:
+            stop.set()
+        writer.result()
+    copied = "select count(*) >= (select count(*) from ticks) from ticks_keyed"
+    eventually(lambda: airflow.sql(copied) == [(True,)], "the last rows", 120)
+    airflow.set_paused("TICKS", True)
+    source = airflow.sql("select id from ticks order by 1")
+    assert len(source) > 100
+    assert airflow.sql("select id from ticks_copy order by 1") == source
+    assert airflow.sql("select id from ticks_keyed order by 1") == source
+    history = airflow.history("TICKS")
+    assert [run["overrides"] for run in history if run["overrides"]] == [{START: "2000-01-01 00:00:00"}]
+    assert all(run["clock"].endswith(("00", "30")) for run in history if not run["overrides"])
+    assert len(history) >= 5
+
+
+def test_a_continuous_job_starts_each_run_where_the_last_ended(airflow):
+    airflow.set_paused("ALWAYS", False)
+    eventually(lambda: len(airflow.runs("ALWAYS")) >= 3, "three runs", 120)
+    airflow.set_paused("ALWAYS", True)
+    windows = [run["window"] for run in airflow.history("ALWAYS")]
+    assert all(earlier[1] == later[0] < later[1] for earlier, later in pairwise(windows))
+    assert len(windows) >= 2
+
+
+def test_conf_from_the_api_and_the_command_line_and_what_the_ui_shows(airflow, inbox):
+    airflow.sql("drop table if exists form; create table form(who text, start text, secret_length int)")
+    run = airflow.trigger("FORM", VAR_WHO="d'Arc", RELOAD_FROM="2026-01-01", RELOAD_TO=None, BATCH_TYPE="")
+    assert run.wait() == "success"
+    airflow.command("dags", "trigger", "FORM", "--run-id=by_cli", '--conf={"$VAR_WHO": 7}')
+    assert airflow.runs("FORM")[-1].wait() == "success"
+    length = len(PASSWORD)
+    assert airflow.sql("select * from form") == [("d'Arc", "2026-01-01 00:00:00", length), ("7", EPOCH, length)]
+    rendered = run.task("note")["rendered_fields"]["statements"]
+    assert rendered == "insert into form values ('d''Arc', '2026-01-01 00:00:00', length('***'))"
+    assert "---- Runtime variables ----" in run.log("_begin")
+    assert PASSWORD not in run.log("note")
+
+    assert (
+        airflow.api.post("/dags/FORM/dagRuns", json={"logical_date": None, "conf": {"RELOAD_TO": "soon"}}).status_code
+        == 400
+    )
+    refused = airflow.trigger("FORM", RELOAD_FORM="2026-01-01")
+    assert refused.wait() == "failed"
+    assert refused.tasks()["note"] == "upstream_failed"
+    assert "did you mean RELOAD_FROM?" in inbox.bodies("FORM REFUSED")[0]
+
+
+def test_control_steps(airflow):
+    airflow.sql("create table control(n int)")
+    run = airflow.trigger("CONTROL")
+    assert run.wait() == "success"
+    assert airflow.sql("select n from control order by 1") == [(1,), (2,), (10,), (40,)]
+    tasks = run.tasks()
+    assert [tasks[name] for name in ("each.item[1]", "child.b", "child._end", "unreached._end", "good")] == [
+        *("success", "failed", "failed", "upstream_failed", "skipped")
+    ]
+    assert (run.task("watch")["try_number"], run.task("flaky")["try_number"]) == (1, 2)
+    assert [(run["status"], run["counts"]) for run in airflow.history("CONTROL")] == [("COMPLETE", True)]
+
+
+def test_clearing_failed_tasks_and_then_all_tasks_of_a_parent(airflow):
+    run = airflow.trigger("PARENT")
+    assert run.wait() == "failed"
+    airflow.sql("create table child_source as select 1 as n")
+    assert run.clear(only_failed=True).wait() == "success"
+    assert run.clear().wait() == "success"
+    assert "nothing was added" in run.log("child.add")
+    assert airflow.sql("select n from child_rows") == [(1,)]
+    for job in ("PARENT", "CHILD"):
+        assert [(run["status"], run["counts"]) for run in airflow.history(job)] == [("COMPLETE", True)]
+
+
+def test_a_job_on_another_jobs_table_runs_after_it_and_never_ahead(airflow):
+    airflow.sql(
+        "create table produced as select timestamp '2026-01-01 12:00' + n * interval '1 day' ts from generate_series(0, 3) n"
+    )
+    airflow.set_paused("CONSUMER", False)
+    for number, day in enumerate(("02", "05")):
+        assert airflow.trigger("PRODUCER", f"2026-01-{day}T01:00:00Z").wait() == "success"
+        assert eventually(lambda skip=number: airflow.runs("CONSUMER")[skip:])[0].wait() == "success"
+    assert [run["window"][1] for run in airflow.history("CONSUMER")] == ["2026-01-02 00:00:00", "2026-01-05 00:00:00"]
+    assert airflow.sql("select count(*) from produced_copy_copy") == [(4,)]
+
+
+def test_a_backfill_replays_old_windows_and_moves_nothing(airflow):
+    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    airflow.sql(
+        f"create table days as select timestamptz '{today}' - n * interval '1 day' ts, 1 v from generate_series(1, 5) n"
+    )
+    airflow.set_paused("BACKFILLED", False)
+    assert eventually(lambda: airflow.runs("BACKFILLED"))[0].wait() == "success"
+    airflow.sql("update days set v = 2")
+    first, last = (str(today - timedelta(days=days)) for days in (4, 2))
+    airflow.call("POST", "/backfills", dag_id="BACKFILLED", from_date=first, to_date=last)
+    eventually(lambda: len(airflow.runs("BACKFILLED")) >= 4)
+    assert {run.wait() for run in airflow.runs("BACKFILLED")} == {"success"}
+    assert airflow.sql("select v from days_copy order by ts") == [(2,), (2,), (2,), (1,), (1,)]
+    assert f'"{START}": "{today:%Y-%m-%d}' in airflow.eltmaestro("variables", "BACKFILLED.xml", "--json")
+
+
+def test_marking_a_run_failed_cancels_its_query(airflow):
+    run = airflow.trigger("STOPPED")
+    eventually(lambda: is_sleeping(airflow, 600))
+    airflow.call("PATCH", run.path, state="failed")
+    eventually(lambda: not is_sleeping(airflow, 600))
+    eventually(lambda: run.tasks()["_end"] == "failed")
+    assert airflow.history("STOPPED")[0]["status"] == "TERMINATED"
+    assert airflow.sql("select to_regclass('stopped')") == [(None,)]
+
+
+def test_a_run_that_takes_too_long_alerts_and_is_then_ended_by_its_timeout(airflow, inbox):
+    assert airflow.trigger("TIMED").wait() == "failed"
+    [overrun] = eventually(lambda: inbox.bodies("TIMED RUNNING_TOO_LONG"))
+    assert "slow" in overrun
+    [ended] = eventually(lambda: inbox.bodies("TIMED TERMINATED"))
+    assert "timeout" in ended
+    eventually(lambda: not is_sleeping(airflow, 601))
+    assert airflow.history("TIMED")[0]["status"] == "TERMINATED"
+
+
+def test_a_python_dag_with_other_providers_operators(airflow):
+    airflow.sql("create table by_hand(note text)")
+    for day in ("02", "03"):
+        run = airflow.trigger("by_hand", f"2026-01-{day}T01:00:00Z")
+        assert run.wait() == "success", run.tasks()
+    assert [note for (note,) in airflow.sql("select note from by_hand")[3:]] == [
+        f"theirs O'Hara 2026-01-02 00:00:00 {len(PASSWORD)}",
+        "ours by_hand 2026-01-03",
+        "child of by_hand",
+    ]
+    assert run.task("window", "/xcomEntries/return_value?map_index=0")["value"] == [
+        *("$WHO", "O'Hara", "by_hand", "2026-01-03 00:00:00")
+    ]
+    assert "O''Hara 2026-01-02 00:00:00 ' || length('***')" in run.task("theirs")["rendered_fields"]["sql"]
+    last = airflow.history("by_hand")[-1]
+    assert last["counts"]
+    assert [last["steps"][step] for step in ("deferred", "window", "taken", "other")] == ["COMPLETE"] * 3 + ["SKIPPED"]
+
+
+def test_parallel_tasks_share_a_duckdb_file_and_every_example_runs(airflow):
+    runs = [airflow.trigger(dag_id) for dag_id in ("DUCKS", "FLIGHTS_FEED", "MEDALLION", "flights_in_python")]
+    assert [run.wait() for run in runs] == ["success"] * 4
+    assert airflow.trigger("FLIGHTS_DAILY").wait() == "success"
+    assert {run.wait() for dag_id in ("MEDALLION", "flights_in_python") for run in airflow.runs(dag_id)} == {"success"}
+    with (airflow.dags / "examples/flights/flights.csv").open() as file:
+        flights = list(csv.DictReader(file))
+    expected = {
+        "count(*) from ducks": 4,
+        "sum(flights) from dw.carrier_days": len(flights),
+        "sum(flights) from gold.punctuality": sum(flight["dep_time"] != "NA" for flight in flights),
+        "sum(flights) from by_hand.destinations": sum(flight["origin"] == "JFK" for flight in flights),
+    }
+    with duckdb.connect(airflow.home / "eltmaestro/warehouse.duckdb") as warehouse:
+        assert {query: warehouse.execute(f"select {query}").fetchall()[0][0] for query in expected} == expected
