@@ -101,6 +101,7 @@ def main(scratch):
         "a worker, of 500 jobs": (small, 1, worker),
         "a worker, of 5,000 jobs": (large, 1, worker),
     }
+    first_check = measure(small.with_name("eltmaestro_faults.py"), 0)["load"]
     rounds = [{name: measure(file, n, **env) for name, (file, n, env) in contenders.items()} for _ in range(ROUNDS)]
     medians = {n: {k: statistics.median(r[n][k] for r in rounds) for k in ("load", "total")} for n in contenders}
     python = medians["Python, 500 DAGs"]
@@ -108,6 +109,7 @@ def main(scratch):
     for name, median in medians.items():
         load, total = (f"{median[k]:.2f} s {median[k] / python[k]:6.2f}x" for k in ("load", "total"))
         print(f"{name:28}{load:>18}{total:>22}")
+    print(f"The faults file's first parse, which checks all 500 jobs in full: {first_check:.2f} s")
 
 
 if __name__ == "__main__":

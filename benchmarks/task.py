@@ -28,11 +28,12 @@ with DAG("theirs"):
 
 
 def seconds_a_task(airflow, dag_id):
-    """From one task's start to the next one's, so that scheduling and the worker's start-up are in it."""
+    """From one task's start to the next one's, and from a task's start to its own end."""
     run = airflow.trigger(dag_id)
     assert run.wait(poll_seconds=3) == "success"
-    first, last = (datetime.fromisoformat(run.task(f"s{n}")["start_date"]) for n in (0, STEPS - 1))
-    return (last - first).total_seconds() / (STEPS - 1)
+    tasks = [run.task(f"s{n}") for n in range(STEPS)]
+    first, last = (datetime.fromisoformat(tasks[n]["start_date"]) for n in (0, -1))
+    return (last - first).total_seconds() / (STEPS - 1), statistics.median(task["duration"] for task in tasks)
 
 
 def main(home):
@@ -44,10 +45,9 @@ def main(home):
         with airflow.running():
             rounds = [[seconds_a_task(airflow, dag_id) for dag_id in ("theirs", "ours")] for _ in range(ROUNDS)]
         assert airflow.sql("select count(*) from notes") == [(2 * ROUNDS * STEPS,)]
-    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"SQLExecuteQueryOperator  {theirs:.2f} s a task\n<sql>                    {ours:.2f} s a task  {ours / theirs:.2f}x"
-    )
+    for number, measure in enumerate(("start to next start", "on the worker")):
+        theirs, ours = (statistics.median(side[number] for side in sides) for sides in zip(*rounds, strict=True))
+        print(f"{measure:20} SQLExecuteQueryOperator {theirs:.2f} s   <sql> {ours:.2f} s   {ours / theirs:.2f}x")
 
 
 if __name__ == "__main__":

@@ -14,13 +14,14 @@ from airflow.sdk import DAG, conf, get_parsing_context
 from airflow.sdk._shared.module_loading.file_discovery import find_path_from_directory
 
 from eltmaestro_provider.dags.builder import build_dag
-from eltmaestro_provider.errors import EltError, Faults, collected
+from eltmaestro_provider.dags.sound_jobs import SoundJobs
+from eltmaestro_provider.errors import Faults, collected
 from eltmaestro_provider.hooks.settings import read_site
-from eltmaestro_provider.job.checks import check_files
 from eltmaestro_provider.job.folder import LOADER_FILE, job_files
 from eltmaestro_provider.job.loader import load_job
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.job.verdicts import faults_among
 
 
 def load_dags(folder: Path) -> dict[str, DAG]:
@@ -38,9 +39,11 @@ def load_dags(folder: Path) -> dict[str, DAG]:
 
 def raise_faults(folder: Path) -> None:
     """Raise the faults of every job in the folder, for Airflow to show as an import error."""
-    faults: list[EltError] = []
-    for findings in check_files(_own_job_files(folder), read_site()):
-        faults += findings.faults
+    paths, sound_jobs = _own_job_files(folder), SoundJobs(folder, read_site())
+    try:
+        faults = faults_among([sound_jobs.verdict(path) for path in paths])
+    finally:
+        sound_jobs.save(paths)  # Even at Airflow's import timeout, so that the next parse gets further.
     if faults:
         raise Faults(faults)
 

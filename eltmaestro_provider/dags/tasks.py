@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from airflow.sdk import DAG, Asset, BaseOperator, TaskGroup, TriggerRule
@@ -36,18 +37,25 @@ def add_tasks(dag: DAG, job: Job) -> None:
 
 
 def run_frame(dag: DAG, job: Job, python_tasks: Sequence[PythonTask] = ()) -> Ends:
-    common: dict[str, Any] = {"dag": dag, "folder": job.files.folder, "task_group": dag.task_group}
+    common: dict[str, Any] = {"dag": dag, "task_group": dag.task_group}
     # Events go out only once the run is settled, so that a job scheduled on them sees how far this one has loaded.
     outlets = [Asset(uri) for uri in produced_assets(job)]
+    other_params = sorted({name for holder in (dag, *dag.tasks) for name in holder.params}.difference(job.variables))
+    # Only a ledger that cannot be reached makes the last task try again.
+    again: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=15)}
     return Ends(
-        BeginOperator(task_id=BEGIN, job=job, retries=0, trigger_rule=TriggerRule.ALL_SUCCESS, **common),
-        EndOperator(task_id=END, outlets=outlets, python_tasks=python_tasks, **common),
+        BeginOperator(
+            task_id=BEGIN, job=job, other_params=other_params, retries=0, trigger_rule=TriggerRule.ALL_SUCCESS, **common
+        ),
+        EndOperator(
+            task_id=END, folder=job.files.folder, outlets=outlets, python_tasks=python_tasks, **again, **common
+        ),
     )
 
 
 def enclose(frame: Ends, tasks: Sequence[Any]) -> None:
     """The last task follows each task directly: Airflow passes a failure or a skip down while others still run."""
-    frame.last.set_upstream(list(tasks))
+    _link(tasks, frame.last)
     # Without this flag, Airflow would judge the DAG run by the tasks before the teardown.
     frame.last.as_teardown(setups=frame.first, on_failure_fail_dagrun=True)
 
@@ -66,7 +74,7 @@ class Tasks:
             ends = self._of_step(
                 job, task, (*path, task.id), group, trigger_rule=rule, gated=rule is TriggerRule.ALL_DONE
             )
-            ends.first.set_upstream([last[other] for other in upstream_ids(job.plan, task, rule)] or begin)
+            _link([last[other] for other in upstream_ids(job.plan, task, rule)] or [begin], ends.first)
             last[task.id] = ends.last
         return list(last.values())
 
@@ -102,6 +110,13 @@ class Tasks:
 
     def _common(self, path: StepPath, group: TaskGroup) -> dict[str, Any]:
         return {"dag": self.dag, "task_group": group, "folder": self.top.files.folder, "step_path": path}
+
+
+def _link(earlier: Sequence[Any], task: BaseOperator) -> None:
+    # `set_upstream` hashes the whole DAG for each arrow, which makes a large job take quadratic time.
+    for other in earlier:
+        other.downstream_task_ids.add(task.task_id)
+        task.upstream_task_ids.add(other.task_id)
 
 
 def _placement(task: Task) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.runtime.call import Call, find_call
-from eltmaestro_provider.runtime.host import Host
+from eltmaestro_provider.runtime.host import Host, Invocation
 from eltmaestro_provider.runtime.opening import begin
 from eltmaestro_provider.runtime.preview import Preview
 from eltmaestro_provider.windows.names import WINDOWS
@@ -54,11 +55,16 @@ class CutoffHook(BaseHook):
         site = read_site()
         return Host(site, open_ledger(site), PlatformHook(site), SECRETS, partial(is_dag_run_live, self.context))
 
-    def begin(self, job: Job) -> Call:
-        return begin(self.host, invocation_of(self.context), job, clock_of(self.context))
+    def _trigger(self, others: Collection[str]) -> Invocation:
+        invocation = invocation_of(self.context)
+        return replace(invocation, conf={key: value for key, value in invocation.conf.items() if key not in others})
 
-    def preview(self, job: Job) -> Preview:
-        return Preview(self.host, invocation_of(self.context), job, clock_of(self.context))
+    def begin(self, job: Job, other_params: Collection[str] = ()) -> Call:
+        """`other_params` are the keys of conf that belong to the DAG's author."""
+        return begin(self.host, self._trigger(other_params), job, clock_of(self.context))
+
+    def preview(self, job: Job, other_params: Collection[str] = ()) -> Preview:
+        return Preview(self.host, self._trigger(other_params), job, clock_of(self.context))
 
     def call(self, folder: Path) -> Call | None:
         """This DAG run's run, or None if it never began."""

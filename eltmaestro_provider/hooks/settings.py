@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+import pendulum
 from airflow.sdk import conf
 
 from eltmaestro_provider.errors import EltError, Location, located
@@ -58,9 +59,7 @@ def read_site() -> Site:
 def _default_zone() -> str:
     name = conf.get("core", "default_timezone") or "UTC"
     if name == "system":
-        import pendulum
-
-        return pendulum.local_timezone().name
+        return pendulum.now().timezone_name or "UTC"
     return "UTC" if name.upper() == "UTC" else name
 
 

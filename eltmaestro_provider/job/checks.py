@@ -18,7 +18,6 @@ from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.steps.base.step import Caution, RowStep, Step
 from eltmaestro_provider.steps.set_variable import SetVariable
 from eltmaestro_provider.variables.external import is_external, parse_external
-from eltmaestro_provider.variables.scope import UnknownVariable
 from eltmaestro_provider.variables.text import shown_value
 
 
@@ -62,28 +61,6 @@ def check_file(
         except Unreadable as partial:
             found += [*partial.errors, *_step_findings(partial.setup, partial.steps, surroundings)]
     return _sorted(None, found)
-
-
-def check_files(paths: Sequence[Path], site: Site, surroundings: Surroundings | None = None) -> list[Findings]:
-    """Each file's findings, given the other files."""
-    results = [check_file(path, site, surroundings) for path in paths]
-    children = {
-        Path(child.files.shown(child.file)).resolve()
-        for findings in results
-        if findings.job and not findings.faults
-        for step_path, child in findings.job.tree()
-        if step_path
-    }
-    first_named: dict[str, Job] = {}
-    for number, (path, findings) in enumerate(zip(paths, results, strict=True)):
-        # A child job may use variables that only its parents define.
-        if children and all(isinstance(f, UnknownVariable) for f in findings.faults) and path.resolve() in children:
-            findings = replace(findings, faults=[])
-        if (job := findings.job) and (first := first_named.setdefault(job.name, job)) is not job:
-            cause = f"the name {job.name} is taken by {first.where('jobName')}, so this job is no DAG"
-            findings = replace(findings, faults=[*findings.faults, EltError(cause, "rename one", job.where("jobName"))])
-        results[number] = findings
-    return results
 
 
 def check_job(top: Job, surroundings: Surroundings | None = None) -> Findings:
@@ -136,6 +113,9 @@ def _step_findings(job: Setup, steps: Sequence[Step], surroundings: Surroundings
     for name, value in job.variables.items():
         with collected(found, value.where):
             shown_value(resolver.scope, name)
+            if value.secret and value.text and "$" not in value.text:
+                cause = f"${name} looks like a secret, and the ledger keeps a copy of this file"
+                raise Caution(cause, "read it from an Airflow connection or Variable, as in $var.NAME")
     needs = [Need(job.head.platform_id, job.where("platformID"), job.platform)] if job.head.platform_id else []
     if job.caller is None:
         needs += (Need(alert.connection, alert.where) for alert in job.head.alerts if alert.to)

@@ -40,21 +40,21 @@ class JobFiles:
 
     def __init__(self, folder: Path, stored: Mapping[str, str] | None = None) -> None:
         self.folder = folder
-        self._contents = {name: base64.b64decode(content) for name, content in (stored or {}).items()}
+        self.contents = {name: base64.b64decode(content) for name, content in (stored or {}).items()}
 
     def shown(self, name: str) -> str:
         return os.path.normpath(self.folder / name)
 
     def read(self, name: str) -> bytes:
         name = os.path.normpath(name)
-        if name not in self._contents:
-            self._contents[name] = read_bytes(self.folder / name, self.shown(name))
-        return self._contents[name]
+        if name not in self.contents:
+            self.contents[name] = read_bytes(self.folder / name, self.shown(name))
+        return self.contents[name]
 
     def add(self, name: str, content: bytes) -> None:
         """A file that exists only in memory."""
-        self._contents[name] = content
+        self.contents[name] = content
 
     def stored(self) -> dict[str, str]:
         """Bytes, as base64: an XML file declares its own encoding."""
-        return {name: base64.b64encode(content).decode() for name, content in self._contents.items()}
+        return {name: base64.b64encode(content).decode() for name, content in self.contents.items()}

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Protocol
 
 from eltmaestro_provider.platforms.platform import TableName
 
@@ -32,24 +31,16 @@ class Window:
     end: datetime
 
 
-@dataclass(frozen=True)
-class Templates:
-    """The `$QUERY_*` statements of system.cfg, with the tokens that a load fills still in them."""
-
-    by_name: Mapping[str, str]
-
-    def fill(self, name: str, **tokens: str) -> str:
-        return re.sub(r"\$([A-Z_]+)", lambda match: tokens.get(match[1], match[0]), self.by_name[name])
-
-
-TEMPLATE_NAMES = ("QUERY_CTAS", "QUERY_TRUNCATE", "QUERY_ADD_COLUMN")
+class FillTemplate(Protocol):
+    def __call__(self, name: str, /, **tokens: str) -> str:
+        """A statement of system.cfg, with tokens such as `$TARGET` filled."""
 
 
 @dataclass(frozen=True)
 class Load:
     table: TableName
     mode: Mode
-    templates: Templates
+    template: FillTemplate
     keys: tuple[str, ...] = ()
     order: tuple[Order, ...] = ()
     window: Window | None = None

@@ -96,7 +96,7 @@ class Publisher:
         raise EltError(f"windowColumn {column.name} is of type {column.type}", "use a date or timestamp column")
 
     def _prepare_table(self, stage: TableName, staged: Sequence[Column]) -> list[Column]:
-        table, templates = self.load.table, self.load.templates
+        table, template = self.load.table, self.load.template
         target = self.platform.table(table)
         stored = self.session.columns(table)
         if not stored:
@@ -104,7 +104,7 @@ class Publisher:
             names = [(self.platform.quote(column.name), _storable(column)) for column in staged]
             typed = ", ".join(f"CAST({name} AS {kind}) AS {name}" for name, kind in names)
             query = f"SELECT {typed} FROM {self.platform.table(stage)} LIMIT 0"
-            self.session.execute(templates.fill("QUERY_CTAS", TARGET=target, SELECT_QUERY=query))
+            self.session.execute(template("QUERY_CTAS", TARGET=target, SELECT_QUERY=query))
             self.created = True
             return self.session.columns(table)
         if self.load.mode in (Mode.OVERWRITE, Mode.WINDOW) and (others := self.session.cascading_tables(table)):
@@ -116,7 +116,7 @@ class Publisher:
         for column in added:
             log.info("Adding column %s (%s) to %s", column.name, _storable(column), table)
             name, kind = self.platform.quote(column.name), _storable(column)
-            self.session.execute(templates.fill("QUERY_ADD_COLUMN", TARGET=target, COLUMN_NAME=name, DATA_TYPE=kind))
+            self.session.execute(template("QUERY_ADD_COLUMN", TARGET=target, COLUMN_NAME=name, DATA_TYPE=kind))
         return self.session.columns(table) if added else stored
 
     def _refuse_shared_columns(self, pairs: Sequence[tuple[Column, Column]]) -> None:

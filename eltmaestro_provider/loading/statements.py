@@ -39,7 +39,7 @@ class Publication:
 
     def statements(self) -> Iterator[tuple[Effect, str]]:
         if self.load.mode is Mode.OVERWRITE:
-            yield "deleted", self.load.templates.fill("QUERY_TRUNCATE", TARGET=self._target)
+            yield "deleted", self.load.template("QUERY_TRUNCATE", TARGET=self._target)
         if self.load.window:
             yield "deleted", self._delete_window(self.load.window)
         if self.load.mode is Mode.OVERWRITE or not self.load.keys:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -36,12 +36,9 @@ class JobTaskOperator(BaseOperator):
     """A task that works on its DAG run's run in the ledger."""
 
     ui_color = "#dcebe6"
-    shallow_copy_attrs: Sequence[str] = ("_cancellation",)
-
-    def __init__(self, *, folder: Path = Path(), **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.folder = folder
-        self._cancellation: Cancellation | None = None
+    # Set by each subclass: a layer of __init__ here would slow the parsing of every task.
+    folder: Path
+    _cancellation: Cancellation | None = None
 
     def execute(self, context: Context) -> Any:
         self._cancellation = Cancellation()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
@@ -32,11 +33,13 @@ class BeginOperator(JobTaskOperator):
     """Freezes the clock, stores the job, and computes the run's windows."""
 
     custom_operator_name = "begin"
-    shallow_copy_attrs: Sequence[str] = (*JobTaskOperator.shallow_copy_attrs, "job")
+    shallow_copy_attrs: Sequence[str] = ("job",)
 
-    def __init__(self, *, job: Job, **kwargs: Any) -> None:
+    def __init__(self, *, job: Job, other_params: Sequence[str] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.job = job
+        self.other_params = other_params
+        self.folder = job.files.folder
 
     def work(self, hook: CutoffHook, cancellation: Cancellation) -> None:
         # The scheduler's clock may be a little ahead of this worker's.
@@ -44,14 +47,14 @@ class BeginOperator(JobTaskOperator):
             time.sleep(ahead)
         try:
             if not is_dry_run(hook.context["dag_run"].conf or {}):
-                hook.begin(self.job)
+                hook.begin(self.job, self.other_params)
                 return
         except EltError as refusal:
             # At the command line, the person who asked is there to read it.
             if (owner := owner_of(hook.context)).dag_id and not isinstance(refusal, Busy):
                 alert_of_refusal(self.job, owner, str(refusal), hook.context)
             raise
-        preview = hook.preview(self.job)
+        preview = hook.preview(self.job, self.other_params)
         log_overrides(preview.frozen)
         log_variables(preview.scope)
         for script in preview.scripts():
@@ -64,8 +67,9 @@ class EndOperator(JobTaskOperator):
 
     custom_operator_name = "end"
 
-    def __init__(self, *, python_tasks: Sequence[PythonTask] = (), **kwargs: Any) -> None:
+    def __init__(self, *, folder: Path, python_tasks: Sequence[PythonTask] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.folder = folder
         self.python_tasks = python_tasks
 
     def work(self, hook: CutoffHook, cancellation: Cancellation) -> None:

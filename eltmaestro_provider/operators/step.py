@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from airflow.sdk import conf
@@ -30,9 +31,10 @@ class StepOperator(JobTaskOperator):
     # The statements are known only once the step has resolved them.
     overwrite_rtif_after_execution = True
 
-    def __init__(self, *, step_path: StepPath = (), gated: bool = False, **kwargs: Any) -> None:
+    def __init__(self, *, folder: Path = Path(), step_path: StepPath = (), gated: bool = False, **kwargs: Any) -> None:
         """A gated task asks the ledger whether to run, since no trigger rule says the same as its arrows."""
         super().__init__(**kwargs)
+        self.folder = folder
         self.step_path = tuple(step_path)
         self.gated = gated
         self.statements = ""

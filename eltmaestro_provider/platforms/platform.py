@@ -54,8 +54,6 @@ class Platform(ABC):
     connection_types: ClassVar[tuple[str, ...]]
     syntax: ClassVar[SqlSyntax]
     max_name_bytes: ClassVar[int | None]
-    bulk_load: ClassVar[str]
-    """The statement that takes in a stream of rows, with {table} and {columns} to fill."""
 
     @abstractmethod
     def fold(self, name: str) -> str:

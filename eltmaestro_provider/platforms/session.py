@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
@@ -80,8 +80,10 @@ class Session(ABC):
         """Wait for open transactions whose rows may be stamped before this wall time."""
 
     @abstractmethod
-    def stage_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> TableName:
-        """Load rows into a new temporary table by the bulk path."""
+    def stage_batches(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], command: Callable[..., str]
+    ) -> TableName:
+        """Load rows into a new temporary table by the bulk path. `command` fills the tokens of `$LOAD_COMMAND`."""
 
     @abstractmethod
     def temporary(self, name: str) -> TableName: ...

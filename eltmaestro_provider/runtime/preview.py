@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
-from eltmaestro_provider.errors import located
+from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.row_flow import RowFlow
 from eltmaestro_provider.ledger.reader import Reader
@@ -50,7 +51,15 @@ class Preview:
         return {f"${name}": self._shown(name) for name in sorted(self.scope) if name not in not_set_yet}
 
     def _shown(self, name: str) -> str:
-        return MASK if self.scope[name].secret else self._host.secrets.mask(shown_value(self.scope, name))
+        if self.scope[name].secret:
+            return MASK
+        return self._host.secrets.mask(shown_value(Scope(*self.scope.layers, external=self._external), name))
+
+    def _external(self, name: str) -> Value:
+        """A connection that is missing is a fault only where a step uses it."""
+        with suppress(EltError):
+            return self._host.connections.external(name)
+        return Value(f"${name}")
 
     def scripts(self) -> Iterator[str]:
         """What each task would execute, under a heading."""

@@ -79,7 +79,9 @@ class File(RowStep):
         # A header in capitals is a habit of the file's maker, and should not force quotes on every query.
         names = [name.lower() if name.isupper() and name.isidentifier() else name for name in rows.schema.names]
         schema = pa.schema(field.with_name(name) for field, name in zip(rows.schema, names, strict=True))
-        stage = session.stage_batches(schema, (batch.rename_columns(names) for batch in rows.batches()))
+        stage = session.stage_batches(
+            schema, (batch.rename_columns(names) for batch in rows.batches()), fusion.load_command
+        )
         return self._with_declared_types(session, stage, declared) if declared else stage
 
     def _with_declared_types(self, session: Session, stage: TableName, declared: dict[str, Column]) -> TableName:

@@ -9,7 +9,7 @@ from eltmaestro_provider.elements.fields import Resolved, attribute
 from eltmaestro_provider.elements.kinds import NAMES, TEXT, Kind, choice, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.ledger.records import StepSuccess
-from eltmaestro_provider.loading.load import TEMPLATE_NAMES, Load, Mode, Order, Templates, Window
+from eltmaestro_provider.loading.load import Load, Mode, Order, Window
 from eltmaestro_provider.loading.preview import preview_statements
 from eltmaestro_provider.loading.publish import Publisher, table_identity
 from eltmaestro_provider.platforms.columns import Family
@@ -145,8 +145,9 @@ class Target(Action):
         if (bounds := self._bounds) and self.window_column:
             start = context.time(bounds.start)
             window = Window(self.window_column, None if start == EPOCH else start, context.time(bounds.end))
-        templates = Templates({name: context.setting(name) for name in TEMPLATE_NAMES})
-        return Load(context.platform.parse_table(self.table), self.mode, templates, self.keys, self.order_by, window)
+        return Load(
+            context.platform.parse_table(self.table), self.mode, context.setting, self.keys, self.order_by, window
+        )
 
     def _refuse_narrower_input(self, context: RunContext, window: Window) -> None:
         for name in narrowing(context.chosen_by(), context.times, window.start or EPOCH, window.end):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
+from functools import lru_cache
 from typing import Protocol
 
 from croniter import CroniterError, croniter
@@ -57,9 +58,10 @@ class OnDays:
 class Cron:
     expression: str
 
-    @classmethod
-    def parse(cls, expression: str) -> Cron:
-        cron = cls(expression.strip())
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def parse(expression: str) -> Cron:
+        cron = Cron(expression.strip())
         try:
             cron.following(EPOCH)
         except (CroniterError, ValueError):

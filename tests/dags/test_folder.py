@@ -33,6 +33,17 @@ def test_every_readable_job_is_a_dag_and_the_rest_are_faults(duck):
     assert [fault.where.file for fault in raised.value.errors] == [str(duck.folder / "BROKEN.xml")]
 
 
+def test_a_job_found_sound_is_checked_again_when_anything_it_uses_changes(duck):
+    duck.job('<sql id="s" file="a.sql"/>')
+    for name, content in (("a.sql", "select $NOPE"), (".env_integrator", "")):
+        duck.write("a.sql", "select $N")
+        duck.write(".env_integrator", "export N=1")
+        raise_faults(duck.folder)
+        duck.write(name, content)
+        with pytest.raises(Faults, match=r"a\.sql:1: unknown variable"):
+            raise_faults(duck.folder)
+
+
 def test_a_worker_reads_only_its_own_job_and_finds_it_again_after_a_move(duck, monkeypatch):
     path = duck.job(NOOP, name="WANTED", folder="z")
     duck.job(NOOP, name="WANTED_TOO")
@@ -50,7 +61,8 @@ def test_metadata_appears_as_text(duck):
         duck,
         '<sql id="s" label="Say hello" pool="small" queue="$Q" retries="2">select 1</sql>',
         """<description>Daily &lt;b>orders&lt;/b></description><tag>sales</tag><jobVariable name="Q">big</jobVariable>
-        <serviceNote>![x](y)</serviceNote><serviceUrl>https://example.org/a (b)</serviceUrl><serviceUrl>javascript:x</serviceUrl>""",
+        <serviceNote>![x](y)</serviceNote><serviceUrl>https://example.org/a (b)</serviceUrl>
+        <serviceUrl>javascript:x</serviceUrl>""",
     )
     assert (dag.description, dag.tags) == ("Daily <b>orders</b>", {"sales", "eltmaestro"})
     for text in (r"\<b\>orders", r"\!\[x\]\(y\)", "](https://example.org/a%20%28b%29)", "- javascript\\:x"):

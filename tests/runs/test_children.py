@@ -3,7 +3,8 @@ import pytest
 from tests.support.world import DAILY, END, EPOCH, START
 
 EVENTS = """create table e(id int, region text, ts timestamp); insert into e values
-    (1, 'EU', '2026-01-01 12:00'), (2, 'US', '2026-01-01 12:00'), (3, 'EU', '2026-01-02 12:00'), (4, 'US', '2026-01-02 12:00')"""
+    (1, 'EU', '2026-01-01 12:00'), (2, 'US', '2026-01-01 12:00'),
+    (3, 'EU', '2026-01-02 12:00'), (4, 'US', '2026-01-02 12:00')"""
 
 
 def call(step_id, job="CHILD", attributes="", **variables):
@@ -23,7 +24,8 @@ def test_children_share_the_batch_and_the_nearest_parent_wins(world):
         "sub",
     )
     world.job(
-        f"<sql id='s'>create table seen as select '$BATCH_NAME $JOB_NAME $WHO $TOP $BATCH_RUN_NUMBER' a, '$ARG' b, '{END}' c</sql>",
+        f"""<sql id="s">create table seen as
+        select '$BATCH_NAME $JOB_NAME $WHO $TOP $BATCH_RUN_NUMBER' a, '$ARG' b, '{END}' c</sql>""",
         "<batchType>HOUR</batchType><jobVariable name='ARG'>default</jobVariable>",
         "LEAF",
         "sub",
@@ -54,7 +56,8 @@ def test_job_history_follows_the_child_into_any_batch(ledgered):
         (call("c"), "<sql id='s'>select 1</sql>", "<timezone>Asia/Tokyo</timezone>", "give both jobs one <timezone>"),
         (
             call("c") + "\n<sql id='s' after='c'>insert into t select * from stage</sql>",
-            f"<query id='q'>from e where ts >= '{START}'</query><target id='t' from='q' table='stage' mode='overwrite'/>",
+            f"""<query id="q">from e where ts >= '{START}'</query>
+            <target id="t" from="q" table="stage" mode="overwrite"/>""",
             "",
             "MAIN.xml:5: rows chosen by",
         ),
@@ -86,7 +89,8 @@ def test_a_child_called_for_a_new_region_backfills_that_region(world, since):
 
 def test_two_parents_that_pass_their_own_variable_keep_separate_histories(duck):
     duck.sql(EVENTS)
-    load = f"<query id='q'>from e where region = '$R' and ts >= '{START}'</query><target id='t' from='q' table='t' mode='merge' keys='id'/>"
+    load = f"""<query id="q">from e where region = '$R' and ts >= '{START}'</query>
+        <target id="t" from="q" table="t" mode="merge" keys="id"/>"""
     duck.job('<sql id="s">select 1</sql>', DAILY, "US")
     duck.run("2026-01-04", job="US")
     duck.job(load, name="CHILD")

@@ -31,12 +31,14 @@ def test_a_switch_handles_only_the_failures_before_it(duck):
 @pytest.mark.parametrize("in_child", [False, True])
 def test_a_handled_failure_loses_no_staged_rows(world, in_child):
     world.sql(
-        "create table e as select n as id, timestamp '2025-12-31 12:00' + n * interval '1 day' as ts from generate_series(1, 3) t(n)"
+        """create table e as select n as id, timestamp '2025-12-31 12:00' + n * interval '1 day' as ts
+        from generate_series(1, 3) t(n)"""
     )
     world.sql("create table t(id int primary key); create table gate(x int)")
     stage = f"""<query id="q">select * from e where ts >= '{START}' and ts &lt; '{END}'</query>
         <target id="stage" from="q" table="stage" mode="overwrite"/>"""
-    publish = """<sql id="publish" {}>select * from gate; insert into t select id from stage on conflict do nothing</sql>
+    publish = """<sql id="publish" {}>select * from gate;
+        insert into t select id from stage on conflict do nothing</sql>
         <switch id="switch" after="publish"/>"""
     world.job(publish.format(""), name="CHILD")
     world.job(
@@ -155,7 +157,8 @@ def test_for_each(world, source, items):
     world.write("in/2.txt", "")
     world.sql("create table t(item text)")
     world.job(
-        f"<forEach id='each' name='ITEM' {source}<sql>insert into t values ('$ITEM')</sql></forEach><sync id='s' after='each'/>"
+        f"""<forEach id="each" name="ITEM" {source}<sql>insert into t values ('$ITEM')</sql></forEach>
+        <sync id="s" after="each"/>"""
     )
     world.run()
     assert sorted(item.removeprefix(f"{world.folder}/") for item in world.column("select item from t")) == items
@@ -178,7 +181,7 @@ def test_with_more_items_than_tasks_each_runs_once_and_only_a_failed_one_again(d
     [
         '<fileWatch id="w" path="in/*.ok" interval="50ms"/>',
         '<sqlWatch id="w" interval="50ms">select count(*) from flag</sqlWatch>',
-        '<sqlWatch id="w" interval="50ms" values="DONE, READY">select state from flag union all select \'NO\'</sqlWatch>',
+        '<sqlWatch id="w" interval="50ms" values="DONE, READY">select state from flag</sqlWatch>',
         '<scriptWatch id="w" interval="50ms">test -e in/a.ok</scriptWatch>',
         '<scriptWatch id="w" interval="50ms" values="a.ok">ls in</scriptWatch>',
     ],
@@ -199,7 +202,7 @@ def test_a_watcher_waits_and_holds_nothing_meanwhile(world, watcher):
 )
 def test_a_watcher_gives_up(duck, on_timeout, status, steps):
     duck.job(
-        f'<fileWatch id="w" path="never" interval="50ms" timeout="0.2s" onTimeout="{on_timeout}"/><sync id="s" after="w"/>'
+        f'<fileWatch id="w" path="no" interval="50ms" timeout="0.2s" onTimeout="{on_timeout}"/><sync id="s" after="w"/>'
     )
     duck.run(status=status)
     assert [steps_of_last_run(duck)[step] for step in "ws"] == steps

@@ -28,7 +28,8 @@ JOBS = {
         DAILY,
         """<scriptWatch id="watch" interval="1s">echo >> looks; test $(wc -l &lt; looks) -ge 2</scriptWatch>
         <shell id="flaky" retries="1" retryDelay="1s">echo >> tries; test $(wc -l &lt; tries) -ge 2</shell>
-        <forEach id="each" name="N" after="watch">select generate_series(1, 2)<sql>insert into control values ($N)</sql></forEach>
+        <forEach id="each" name="N" after="watch">select generate_series(1, 2)
+          <sql>insert into control values ($N)</sql></forEach>
         <jobStep id="child" job="CONTROL_CHILD.xml"><variable name="VALUE">10</variable></jobStep>
         <jobStep id="unreached" job="CONTROL_CHILD.xml" after="child"><variable name="VALUE">20</variable></jobStep>
         <switch id="switch" after="unreached"/>
@@ -48,6 +49,7 @@ JOBS = {
     "CONSUMER": (f'{DAILY}<schedule assets="produced_copy"/>', WINDOW_LOAD.format("produced_copy", "")),
     "BACKFILLED": (f'{DAILY}<schedule cycle="true"/>', WINDOW_LOAD.format("days", "")),
     "STOPPED": ("", "<sql id='slow'>create table stopped as select pg_sleep(600)::text as never</sql>"),
+    "DELETED": ("", '<fileWatch id="wait" path="go" interval="1s"/>'),
     "TIMED": (
         "<timeout>25s</timeout>" + ALERT.format('after="8s"'),
         "<sql id='slow'>create table timed as select pg_sleep(601)::text as never</sql>",
@@ -67,7 +69,7 @@ from eltmaestro_provider.sdk import CutoffHook, EltJobGroup, EltRun, EltShellOpe
 
 NOTE = "insert into by_hand values ({})"
 
-with DAG("by_hand"), EltRun("POSTGRES", "warehouse", cycle="DAILY", variables={"WHO": "O'Hara"}):
+with DAG("by_hand", params={"own": 1}), EltRun("POSTGRES", "warehouse", cycle="DAILY", variables={"WHO": "O'Hara"}):
     theirs = SQLExecuteQueryOperator(
         task_id="theirs",
         conn_id="warehouse",

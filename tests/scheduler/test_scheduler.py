@@ -124,7 +124,7 @@ def test_clearing_failed_tasks_and_then_all_tasks_of_a_parent(airflow):
 
 def test_a_job_on_another_jobs_table_runs_after_it_and_never_ahead(airflow):
     airflow.sql(
-        "create table produced as select timestamp '2026-01-01 12:00' + n * interval '1 day' ts from generate_series(0, 3) n"
+        "create table produced as select generate_series(timestamp '2026-01-01 12:00', '2026-01-05', '1 day') ts"
     )
     airflow.set_paused("CONSUMER", False)
     for number, day in enumerate(("02", "05")):
@@ -160,6 +160,15 @@ def test_marking_a_run_failed_cancels_its_query(airflow):
     assert airflow.sql("select to_regclass('stopped')") == [(None,)]
 
 
+def test_a_deleted_dag_run_does_not_block_the_next(airflow):
+    first = airflow.trigger("DELETED")
+    eventually(lambda: first.tasks().get("wait") == "up_for_reschedule")
+    airflow.sql(f"delete from dag_run where run_id = '{first.run_id}'", airflow.metadata)
+    (airflow.dags / "go").touch()
+    assert airflow.trigger("DELETED").wait() == "success"
+    assert [run["status"] for run in airflow.history("DELETED")] == ["TERMINATED", "COMPLETE"]
+
+
 def test_a_run_that_takes_too_long_alerts_and_is_then_ended_by_its_timeout(airflow, inbox):
     assert airflow.trigger("TIMED").wait() == "failed"
     [overrun] = eventually(lambda: inbox.bodies("TIMED RUNNING_TOO_LONG"))
@@ -173,7 +182,7 @@ def test_a_run_that_takes_too_long_alerts_and_is_then_ended_by_its_timeout(airfl
 def test_a_python_dag_with_other_providers_operators(airflow):
     airflow.sql("create table by_hand(note text)")
     for day in ("02", "03"):
-        run = airflow.trigger("by_hand", f"2026-01-{day}T01:00:00Z")
+        run = airflow.trigger("by_hand", f"2026-01-{day}T01:00:00Z", own=2)
         assert run.wait() == "success", run.tasks()
     assert [note for (note,) in airflow.sql("select note from by_hand")[3:]] == [
         f"theirs O'Hara 2026-01-02 00:00:00 {len(PASSWORD)}",

@@ -19,9 +19,9 @@ class Airflow:
     def __init__(self, home, postgres, environment):
         self.home, self.dags, self.port = home, home / "dags", free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.warehouse = postgres.new_database()
+        self.warehouse, self.metadata = postgres.new_database(), postgres.new_database()
         settings = {
-            "DATABASE__SQL_ALCHEMY_CONN": postgres.new_database().replace("postgresql:", "postgresql+psycopg:"),
+            "DATABASE__SQL_ALCHEMY_CONN": self.metadata.replace("postgresql:", "postgresql+psycopg:"),
             "CORE__EXECUTOR": "LocalExecutor",
             "CORE__PARALLELISM": "6",
             "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
@@ -80,8 +80,8 @@ class Airflow:
         assert response.is_success, response.text
         return response.json()
 
-    def sql(self, sql):
-        with psycopg.connect(self.warehouse, autocommit=True) as connection:
+    def sql(self, sql, database=None):
+        with psycopg.connect(database or self.warehouse, autocommit=True) as connection:
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else []
 

@@ -73,6 +73,14 @@ def test_a_sites_template_is_what_runs(world):
     assert world.column("select x from t order by 1") == [0, 2]
 
 
+def test_a_jobs_own_variable_cannot_redirect_a_template(duck):
+    duck.sql("create table t as select 1 as x; create table other as select 1 as x")
+    steps = '<query id="q">select 2 as x</query><target id="t" from="q" table="t" mode="overwrite"/>'
+    duck.job(steps, '<jobVariable name="TARGET">other</jobVariable>')
+    duck.run()
+    assert duck.column("select x from t union all select x from other") == [2, 1]
+
+
 def test_connections_and_airflow_variables_are_read_only_when_used(duck):
     duck.setenv("AIRFLOW_CONN_BOX", json.dumps({"conn_type": "ssh", "host": "box.test", "login": "me"}))
     duck.setenv("AIRFLOW_CONN_LAKE", json.dumps({"conn_type": "aws", "extra": {"bucket": "b1"}}))
@@ -84,6 +92,7 @@ def test_connections_and_airflow_variables_are_read_only_when_used(duck):
     )
     duck.run()
     assert duck.column("select v from prod.t") == ["me@box.test b1"]
+    assert duck.variables()["$UNUSED"] == "$jdbc.nowhere.password"
 
 
 def test_secrets_are_used_and_never_shown_or_stored(world):

@@ -9,8 +9,9 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.hooks.settings import read_site
-from eltmaestro_provider.job.checks import check_files
+from eltmaestro_provider.job.checks import check_file
 from eltmaestro_provider.job.folder import job_files
+from eltmaestro_provider.job.verdicts import Verdict, faults_among
 
 
 def main(options: Namespace) -> int:
@@ -23,8 +24,9 @@ def main(options: Namespace) -> int:
             f"no job files in {', '.join(map(str, options.paths))}", "a job is an .xml file that holds <job>"
         )
     site = read_site()
-    results = check_files(list(found.values()), site, None if options.offline else PlatformHook(site))
-    faults = list(dict.fromkeys(str(fault) for findings in results for fault in findings.faults))
+    surroundings = None if options.offline else PlatformHook(site)
+    results = [check_file(path, site, surroundings) for path in found.values()]
+    faults = list(dict.fromkeys(map(str, faults_among(list(map(Verdict.of, found.values(), results))))))
     for caution in dict.fromkeys(str(caution) for findings in results for caution in findings.cautions):
         print(f"warning: {SECRETS.mask(caution)}")
     for fault in faults:

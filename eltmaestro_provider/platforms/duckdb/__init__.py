@@ -18,7 +18,6 @@ class DuckDB(Platform):
     connection_types = ("duckdb",)
     syntax = SqlSyntax()
     max_name_bytes = None
-    bulk_load = "CREATE TEMPORARY TABLE {table} AS SELECT {columns} FROM eltmaestro_arrow_stream"
 
     def fold(self, name: str) -> str:
         return name

@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -149,7 +149,9 @@ class DuckDBSession(Session):
     def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
         """No other writer can be open while this session is."""
 
-    def stage_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> TableName:
+    def stage_batches(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], command: Callable[..., str]
+    ) -> TableName:
         import pyarrow as pa
 
         from eltmaestro_provider.platforms.duckdb.arrow import stored_column
@@ -168,7 +170,7 @@ class DuckDBSession(Session):
         try:
             with self._calling() as connection:
                 connection.register(_ARROW_SOURCE, pa.RecordBatchReader.from_batches(schema, noting_failure()))
-            self.execute(self.platform.bulk_load.format(table=self.platform.quote(stage.name), columns=columns))
+            self.execute(command(TARGET=self.platform.quote(stage.name), COLUMNS=columns, SOURCE=_ARROW_SOURCE))
         except DatabaseError as error:
             # DuckDB wraps what the stream raised in an error of its own.
             raise (failures[0] if failures else error) from None

@@ -21,7 +21,6 @@ class Postgres(Platform):
     connection_types = ("postgres",)
     syntax = SqlSyntax()
     max_name_bytes = 63
-    bulk_load = "COPY {table} FROM STDIN (FORMAT csv)"
 
     def fold(self, name: str) -> str:
         return name.translate(_LOWER)

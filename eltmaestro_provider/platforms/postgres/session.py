@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -160,13 +160,15 @@ class PostgresSession(Session):
             self.cancellation.sleep(0.2)
             waiting &= set(self.rows(writers))
 
-    def stage_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> TableName:
+    def stage_batches(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], command: Callable[..., str]
+    ) -> TableName:
         from eltmaestro_provider.platforms.postgres.arrow import column_type, csv_bytes
 
         stage = self.new_temporary()
         columns = ", ".join(f"{self.platform.quote(field.name)} {column_type(field)}" for field in schema)
         self.execute(f"CREATE TEMPORARY TABLE {self.platform.quote(stage.name)} ({columns})")
-        statement = self.platform.bulk_load.format(table=self.platform.table(stage))
+        statement = command(TARGET=self.platform.table(stage))
         with self._cursor(statement) as cursor, cursor.copy(statement) as copy:
             for batch in batches:
                 self.cancellation.check()

@@ -51,8 +51,9 @@ class StepContext:
         """The platform of the step's own connection, or else the job's."""
         return self.platform_of(step.connections[0]) if step.connections else self.platform
 
-    def setting(self, name: str) -> str:
-        return shown_value(self.resolver.scope, name)
+    def setting(self, name: str, /, **tokens: str) -> str:
+        """A value of system.cfg. Its tokens come first, so a job's own `$TARGET` cannot redirect a template."""
+        return shown_value(self.resolver.scope.under({token: Value(text) for token, text in tokens.items()}), name)
 
     def time(self, name: str) -> datetime:
         return parse_timestamp(self.resolver.text(Text(f"${name}")))

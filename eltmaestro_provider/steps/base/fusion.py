@@ -51,9 +51,12 @@ class Fusion:
         """Rows that come from outside the platform, by its bulk path."""
         platform = self.context.platform
         table = self._staged[step_id] = stage(self.session) if self.session else TableName(f"stage_{step_id[:40]}")
-        statement = platform.bulk_load.format(table=platform.table(table), columns="*")
+        statement = self.load_command(TARGET=platform.table(table), COLUMNS="*", SOURCE="arrow_stream")
         self.preparations.append(f"-- {description}\n{statement}")
         return f"SELECT * FROM {platform.table(table)}"
+
+    def load_command(self, **tokens: str) -> str:
+        return self.context.setting("LOAD_COMMAND", **tokens)
 
     def rows_of(self, step_id: str) -> Rows:
         last = self.name_of(step_id)

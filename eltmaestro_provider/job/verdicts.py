@@ -1,0 +1,48 @@
+"""Checking many job files together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eltmaestro_provider.errors import EltError, Location
+from eltmaestro_provider.job.checks import Findings
+from eltmaestro_provider.variables.scope import UnknownVariable
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """As much of one file's findings as the other files bear on."""
+
+    path: Path
+    name: str | None
+    name_line: int | None
+    children: Sequence[str] = ()
+    faults: Sequence[EltError] = ()
+
+    @classmethod
+    def of(cls, path: Path, findings: Findings) -> Verdict:
+        if (job := findings.job) is None:
+            return cls(path, None, None, faults=findings.faults)
+        children = [str((job.files.folder / child.file).resolve()) for steps, child in job.tree() if steps]
+        return cls(path, job.name, job.where("jobName").line, children, findings.faults)
+
+    @property
+    def where(self) -> Location:
+        return Location(str(self.path), self.name_line)
+
+
+def faults_among(verdicts: Sequence[Verdict]) -> list[EltError]:
+    children = {child for verdict in verdicts if not verdict.faults for child in verdict.children}
+    faults: list[EltError] = []
+    first_named: dict[str, Verdict] = {}
+    for verdict in verdicts:
+        # A child job may use variables that only its parents define.
+        only_unknown = verdict.faults and all(isinstance(fault, UnknownVariable) for fault in verdict.faults)
+        if not (only_unknown and str(verdict.path.resolve()) in children):
+            faults += verdict.faults
+        if verdict.name and (first := first_named.setdefault(verdict.name, verdict)) is not verdict:
+            cause = f"the name {verdict.name} is taken by {first.where}, so this job is no DAG"
+            faults.append(EltError(cause, "rename one", verdict.where))
+    return faults
