@@ -55,6 +55,7 @@ def trigger_form(job: Job) -> dict[str, Param]:
     for variable in job.head.variables:
         default = "" if job.variables[variable.name].secret else f"By default: {variable.text[:200] or 'empty'}."
         description = " ".join(filter(None, (variable.description, default, "A run that changes it does not count.")))
-        types = ["null", "string", "number", "boolean"]
-        variables[variable.name] = Param(None, description, type=types, title=f"${variable.name}", section=_VARIABLES)
+        # Given several under `type`, the form parses what is typed as JSON, and 1.10 arrives as 1.1.
+        types = [{"type": kind} for kind in ("null", "string", "number", "boolean")]
+        variables[variable.name] = Param(None, description, anyOf=types, title=f"${variable.name}", section=_VARIABLES)
     return {**_reload_fields(), **variables, **_run_fields(job.site.cycles.site_types), **_override_fields()}

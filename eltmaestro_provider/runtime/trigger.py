@@ -62,7 +62,7 @@ def parse_trigger(conf: Mapping[str, Any], job: Job) -> Trigger:
 def _read(trigger: Trigger, name: str, text: str, job: Job) -> None:
     settings = (*TIME_SETTINGS, CYCLE_OVERRIDE, DRY_RUN)
     if name in job.variables:
-        if text != job.variables[name].text:
+        if text and text != job.variables[name].text:
             trigger.variables[name] = text
     elif name in COMPUTED and name not in settings:
         raise EltError(

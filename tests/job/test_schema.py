@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from lxml import etree
 
+from eltmaestro_provider.job.reference import reference_page
 from eltmaestro_provider.job.schema import job_schema
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "example_dags").rglob("*.xml"))
@@ -36,3 +37,7 @@ def test_a_choice_takes_any_case_or_a_variable(mode):
 )
 def test_mistakes_are_invalid(steps):
     assert not is_valid(steps)
+
+
+def test_the_reference_page_is_current():
+    assert (Path(__file__).parents[2] / "docs/steps.md").read_text() == reference_page()
