@@ -40,6 +40,10 @@ OPTIONS = {
         "",
         "nightly=0 3 * * *; weekdays=0 7 * * 1-5",
     ),
+    "mask_key": {
+        **_option("The secret key of `<mask>`'s hashes. If empty, one is made in a file under AIRFLOW_HOME.", ""),
+        "sensitive": True,
+    },
     "lock_wait_seconds": _option(
         "How long a step waits for a DuckDB file that another process holds.", "3600", kind="integer"
     ),

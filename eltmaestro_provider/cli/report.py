@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
-from eltmaestro_provider.ledger.records import Run, StepRecord
+from collections.abc import Sequence
+
+from eltmaestro_provider.ledger.records import Run, StepRecord, TestResult
+from eltmaestro_provider.runtime.quality import roll_up
 from eltmaestro_provider.windows.names import VALIDITY, Bounds
 from eltmaestro_provider.windows.walltime import format_time, wall_time
+
+TEST_HEADING = ("test", "expected", "actual", "verdict")
+
+
+def test_rows(tests: Sequence[TestResult]) -> list[tuple[str, ...]]:
+    groups = [(f"group {group}", "", "", colour) for group, colour in roll_up(tests).items()]
+    return [*((test.name, test.expected or "", test.actual or "", test.verdict) for test in tests), *groups]
 
 
 def rows(step: StepRecord) -> str:

@@ -100,6 +100,7 @@ def parse_duration(text: str) -> timedelta:
 TEXT = Kind(_filled)
 EXACT_TEXT = Kind(str)
 NAMES = Kind(_names)
+VALUES = Kind(lambda text: tuple(value.strip() for value in text.split(",")))
 BOOLEAN = one_of({"true": True, "false": False})
 COUNT = matching("[0-9]{1,9}", "write a whole number, 0 or more", int, sample="1")
 DURATION = Kind(parse_duration, "1s")

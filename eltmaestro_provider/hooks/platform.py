@@ -11,6 +11,7 @@ from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.alerts import notifier_class
 from eltmaestro_provider.hooks.connections import external_value, require_connection
+from eltmaestro_provider.hooks.mask_key import mask_key
 from eltmaestro_provider.hooks.settings import read_site, require_one_machine
 from eltmaestro_provider.job.checks import Need
 from eltmaestro_provider.job.site import Site
@@ -52,12 +53,25 @@ class PlatformHook(BaseHook):
             self.check(Need(conn_id, None, platform))
         return platform.database_name(self._provider_hook(conn_id, platform))
 
-    def open(self, conn_id: str | None, platform: Platform, zone: ZoneInfo, cancellation: Cancellation) -> Session:
-        if conn_id is None:
+    def open(
+        self,
+        conn_id: str | None,
+        platform: Platform,
+        zone: ZoneInfo,
+        cancellation: Cancellation,
+        only_looks: bool = False,
+    ) -> Session:
+        if conn_id is None and not only_looks:
             require_one_machine("the embedded database", "give the job a <platformID>")
             self.site.folder.mkdir(parents=True, exist_ok=True)
         hook = self._provider_hook(conn_id, platform)
-        return platform.open(SessionRequest(hook, zone, cancellation, self.site.lock_wait_seconds))
+        return platform.open(SessionRequest(hook, zone, cancellation, self.site.lock_wait_seconds, only_looks))
+
+    def dataset_namespace(self, conn_id: str | None, platform: Platform) -> str:
+        return platform.dataset_namespace(self._provider_hook(conn_id, platform))
+
+    def mask_key(self) -> str:
+        return mask_key(self.site)
 
     def ssh_hook(self, conn_id: str) -> Any:
         connection = self._connection(conn_id)

@@ -45,6 +45,12 @@ class Findings:
     faults: Sequence[EltError]
     cautions: Sequence[EltError]
 
+    @classmethod
+    def of(cls, job: Job | None, found: Sequence[EltError]) -> Findings:
+        ordered = Faults(found).errors
+        cautions = [finding for finding in ordered if isinstance(finding, Caution)]
+        return cls(job, [finding for finding in ordered if not isinstance(finding, Caution)], cautions)
+
     def sound_job(self) -> Job:
         if self.faults or self.job is None:
             raise Faults(self.faults)
@@ -60,7 +66,7 @@ def check_file(
             return check_job(load_job(path, site, platform), surroundings)
         except Unreadable as partial:
             found += [*partial.errors, *_step_findings(partial.setup, partial.steps, surroundings)]
-    return _sorted(None, found)
+    return Findings.of(None, found)
 
 
 def check_job(top: Job, surroundings: Surroundings | None = None) -> Findings:
@@ -75,7 +81,7 @@ def check_job(top: Job, surroundings: Surroundings | None = None) -> Findings:
         with collected(found):
             flow = RowFlow(top)
             found += (*_used_before_set(top, flow), *flow.faults())
-    return _sorted(top, found)
+    return Findings.of(top, found)
 
 
 def _unused_sources(job: Job) -> Iterator[EltError]:
@@ -99,12 +105,6 @@ def _used_before_set(top: Job, flow: RowFlow) -> Iterator[EltError]:
             for name in used.difference(without_steps) if task.id not in job.children else ():
                 remedy = "put the step after= the one that sets it"
                 yield EltError(f"${name} has no value yet when {task.id} runs", remedy, task.step.where)
-
-
-def _sorted(job: Job | None, found: Sequence[EltError]) -> Findings:
-    ordered = Faults(found).errors
-    cautions = [finding for finding in ordered if isinstance(finding, Caution)]
-    return Findings(job, [finding for finding in ordered if not isinstance(finding, Caution)], cautions)
 
 
 def _step_findings(job: Setup, steps: Sequence[Step], surroundings: Surroundings | None) -> list[EltError]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -72,6 +73,12 @@ class Plan:
             if task.on_failure or not found.isdisjoint(task.after):
                 found.add(task.id)
         return frozenset(found)
+
+    @cached_property
+    def shared_sources(self) -> frozenset[str]:
+        """The steps that give rows to more than one task."""
+        takers = Counter(step_id for task in self.tasks.values() for step_id in task.sources)
+        return frozenset(step_id for step_id, count in takers.items() if count > 1)
 
     def before(self, task_id: str) -> list[Task]:
         return self._in_order(_reachable(task_id, lambda other: self.tasks[other].waits_for))

@@ -22,6 +22,8 @@ from eltmaestro_provider.steps.base.writes import Effect, Write, may_be_same
 from eltmaestro_provider.variables.scope import Usage
 from eltmaestro_provider.windows.compute import Times, compute_windows, narrowing, reach_of
 from eltmaestro_provider.windows.cycles import CycleType
+from eltmaestro_provider.windows.names import ENDS
+from eltmaestro_provider.windows.walltime import EPOCH
 
 _EMPTIES = (Effect.REPLACE, Effect.CLEAR)
 
@@ -176,6 +178,14 @@ class RowFlow:
                     'add keys, use mode="window" or delete the window first; or say duplicates="allow"',
                     write.where,
                 )
+            if write.needs_all_rows:
+                yield EltError(
+                    f'the input is only what ${min(chosen_by)} chose, so deletes="close" would close all other keys',
+                    "use deleteWhen, or give the step every row",
+                    write.where,
+                )
+            if write.replaces_by_key or write.window:
+                yield from self._partial_sums(write)
             if write.window is None:
                 continue
             start, end = write.window
@@ -184,6 +194,19 @@ class RowFlow:
                     f"the input is filtered by ${name}, which is narrower than the window that the target replaces, "
                     "so rows would be lost",
                     f"filter by ${start} and ${end}, or not at all",
+                    write.where,
+                )
+
+    def _partial_sums(self, write: Write) -> Iterator[EltError]:
+        for name, period in write.reading().partial_sums:
+            if name in ENDS or (period is None and write.window):
+                continue  # A sum that an END cuts short is made whole by the next run.
+            if period is None or any(
+                name in times and period.floor(times[name]) != times[name] > EPOCH for times in self._samples
+            ):
+                yield EltError(
+                    f"the sums cover only the rows that ${name} chose, and would replace whole ones in {write.table}",
+                    "aggregate all rows, and name the step with the new ones in changed=",
                     write.where,
                 )
 

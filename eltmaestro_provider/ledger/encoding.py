@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import RowMapping
 
-from eltmaestro_provider.ledger.records import Frozen, JobRecord, Owner, Run, Status, StepRecord
+from eltmaestro_provider.ledger.records import Frozen, JobRecord, Owner, Run, Status, StepRecord, TestResult, Verdict
 from eltmaestro_provider.windows.compute import Reach, Times
 from eltmaestro_provider.windows.cycles import CycleType
 from eltmaestro_provider.windows.overrides import Windows
@@ -88,6 +88,7 @@ def step_from(row: RowMapping) -> StepRecord:
     return StepRecord(
         status=Status(row["status"]),
         fused=tuple(row["fused"]),
+        tests=tuple(TestResult(**{**test, "verdict": Verdict(test["verdict"])}) for test in row["tests"]),
         started_at=row["started_at"] and instant(row["started_at"]),
         ended_at=row["ended_at"] and instant(row["ended_at"]),
         **{name: row[name] for name in (*STEP_FIELDS, "start_event", "end_event")},

@@ -76,6 +76,24 @@ class Run:
     ended_at: datetime | None
 
 
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    QUARANTINED = "quarantined"
+    RECORDED = "recorded"
+    NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class TestResult:
+    name: str
+    """Within its step."""
+    verdict: Verdict
+    expected: str | None = None
+    actual: str | None = None
+    group: str | None = None
+
+
 @dataclass(frozen=True)
 class StepRecord:
     step_id: str
@@ -89,6 +107,7 @@ class StepRecord:
     """The task needed an earlier window, and an override stood in the way."""
     row_count: int | None = None
     output: Mapping[str, Any] = field(default_factory=dict)
+    tests: tuple[TestResult, ...] = ()
     message: str | None = None
     start_event: int = 0
     end_event: int | None = None

@@ -95,6 +95,7 @@ steps = sa.Table(
     sa.Column("start_event", sa.Integer, nullable=False),
     sa.Column("end_event", sa.Integer),
     sa.Column("row_count", sa.BigInteger),
+    sa.Column("tests", sa.JSON, nullable=False),
     sa.Column("output", sa.JSON, nullable=False),
     sa.Column("message", sa.Text),
     sa.Column("started_at", sa.DateTime),

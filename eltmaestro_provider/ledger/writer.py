@@ -6,6 +6,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -142,6 +143,7 @@ class Writer(Reader):
             counts=False,
             status=record.status,
             fused=list(record.fused),
+            tests=list(map(asdict, record.tests)),
             start_event=record.start_event,
             end_event=record.end_event,
             started_at=record.started_at and stored(record.started_at),

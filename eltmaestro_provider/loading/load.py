@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Protocol
 
 from eltmaestro_provider.platforms.platform import TableName
+
+DELETED = "eltmaestro_deleted"
+"""The staged column that holds the value of `delete_when`."""
 
 
 class Mode(StrEnum):
@@ -44,6 +47,9 @@ class Load:
     keys: tuple[str, ...] = ()
     order: tuple[Order, ...] = ()
     window: Window | None = None
+    delete_when: str | None = None
+    """SQL that is true for an input row which deletes its key."""
+    widens: bool = False
 
     @property
     def is_repeatable(self) -> bool:
@@ -52,10 +58,14 @@ class Load:
 
 @dataclass
 class Changes:
-    read: int = 0
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    created: list[TableName] = field(default_factory=list)
+
+    @property
+    def total(self) -> int:
+        return self.inserted + self.updated + self.deleted
 
     def __str__(self) -> str:
         counts = {"inserted": self.inserted, "updated": self.updated, "deleted": self.deleted}

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from eltmaestro_provider.loading.keys import KeyMatch
 from eltmaestro_provider.loading.load import Load
-from eltmaestro_provider.loading.statements import Publication, in_window
+from eltmaestro_provider.loading.statements import Publication, in_window, staging_query
 from eltmaestro_provider.platforms.platform import Platform
 
-_OTHER_COLUMNS = "..."
+OTHER_COLUMNS = "..."
 
 
-def preview_statements(platform: Platform, load: Load, query: str) -> list[str]:
+def preview_staging(platform: Platform, load: Load, query: str) -> str:
+    condition = in_window(platform.quote(load.window.column), load.window) if load.window else ""
+    return f"CREATE TEMPORARY TABLE stage AS\n{staging_query(load, query, condition)}"
+
+
+def preview_publishing(platform: Platform, load: Load) -> list[str]:
     time_sql = platform.quote(load.window.column) if load.window else ""
-    if load.window:
-        query = f"SELECT * FROM (\n{query}\n) AS input WHERE {in_window(time_sql, load.window)}"
-    columns = [*load.keys, _OTHER_COLUMNS]
-    publication = Publication(platform, load, "stage", columns, time_sql, [(False,) * len(load.keys)])
-    published = (sql.replace(platform.quote(_OTHER_COLUMNS), _OTHER_COLUMNS) for _, sql in publication.statements())
-    return [f"CREATE TEMPORARY TABLE stage AS\n{query}\n", *published]
+    match = KeyMatch(list(map(platform.quote, load.keys)), [False] * len(load.keys))
+    publication = Publication(platform, load, "stage", [*load.keys, OTHER_COLUMNS], time_sql, [match])
+    return [sql.replace(platform.quote(OTHER_COLUMNS), OTHER_COLUMNS) for _, sql in publication.statements()]

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from eltmaestro_provider.loading.load import Load, Mode, Window
+from eltmaestro_provider.loading.keys import KeyMatch
+from eltmaestro_provider.loading.load import DELETED, Load, Mode, Window
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.windows.walltime import format_time
 
 Effect = Literal["inserted", "updated", "deleted"]
-NullPattern = tuple[bool, ...]
-"""Which of the keys are NULL."""
 
 
 def timestamp(wall: datetime) -> str:
@@ -23,6 +22,13 @@ def timestamp(wall: datetime) -> str:
 def in_window(time_sql: str, window: Window) -> str:
     before_end = f"{time_sql} < {timestamp(window.end)}"
     return before_end if window.start is None else f"{time_sql} >= {timestamp(window.start)} AND {before_end}"
+
+
+def staging_query(load: Load, query: str, condition: str = "") -> str:
+    if not (condition or load.delete_when):
+        return query
+    deleted = f", coalesce((\n{load.delete_when}\n), false) AS {DELETED}" if load.delete_when else ""
+    return f"SELECT *{deleted} FROM (\n{query}\n) AS input" + (f" WHERE {condition}" if condition else "")
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Publication:
     columns: Sequence[str]
     time_sql: str = ""
     """The window column as a time."""
-    null_patterns: Sequence[NullPattern] = ()
+    matches: Sequence[KeyMatch] = ()
 
     def statements(self) -> Iterator[tuple[Effect, str]]:
         if self.load.mode is Mode.OVERWRITE:
@@ -43,10 +49,34 @@ class Publication:
         if self.load.window:
             yield "deleted", self._delete_window(self.load.window)
         if self.load.mode is Mode.OVERWRITE or not self.load.keys:
-            yield "inserted", self._insert()
+            yield "inserted", self.insert()
             return
-        for pattern in self.null_patterns:
-            yield from self._by_key(pattern)
+        if self.load.mode is Mode.WINDOW or self.load.delete_when:
+            yield from self.deletes()
+        if self.load.mode is Mode.MERGE:
+            yield from self.updates()
+        for match in self.matches:
+            absent = f"NOT EXISTS (SELECT 1 FROM {self._target} AS t WHERE {match.same_key})"
+            yield "inserted", self.insert(f"{match.rows}{self._if_deleted('NOT ')} AND {absent}")
+
+    def deletes(self) -> Iterator[tuple[Effect, str]]:
+        keys = ", ".join(map(self.platform.quote, self.load.keys))
+        tokens = {"TARGET": self._target, "SOURCE": self.source, "KEY_COLUMNS": keys}
+        for match in self.matches:
+            condition = self._replaces(match) + self._if_deleted()
+            yield "deleted", self.load.template("QUERY_CDC_DELETE", CONDITION=condition, **tokens)
+
+    def updates(self) -> Iterator[tuple[Effect, str]]:
+        others = [self.platform.quote(name) for name in self.columns if name not in self.load.keys]
+        assignments = ", ".join(f"{name} = s.{name}" for name in others)
+        for match in self.matches if others else ():
+            condition = self._replaces(match) + self._if_deleted("NOT ")
+            yield "updated", f"UPDATE {self._target} AS t SET {assignments}\nFROM {self.source} AS s WHERE {condition}"
+
+    def insert(self, condition: str = "") -> str:
+        names = ", ".join(map(self.platform.quote, self.columns))
+        source = f"(SELECT * FROM {self.source} AS s\nWHERE {condition})" if condition else self.source
+        return self.load.template("QUERY_CDC_INSERT", TARGET=self._target, COLUMNS=names, SOURCE=f"{source} AS s")
 
     @property
     def _target(self) -> str:
@@ -59,24 +89,11 @@ class Publication:
             condition += f" AND {self.time_sql} >= (SELECT min({self.time_sql}) FROM {self.source} AS s)"
         return f"DELETE FROM {self._target} WHERE {condition}"
 
-    def _insert(self, condition: str = "") -> str:
-        names = ", ".join(map(self.platform.quote, self.columns))
-        return f"INSERT INTO {self._target} ({names})\nSELECT {names} FROM {self.source} AS s{condition}"
+    def _if_deleted(self, negation: str = "") -> str:
+        return f" AND {negation}s.{DELETED}" if self.load.delete_when else ""
 
-    def _by_key(self, pattern: NullPattern) -> Iterator[tuple[Effect, str]]:
-        # IS NOT DISTINCT FROM would force a nested loop, so each pattern of NULLs gets plain equalities of its own.
-        keys = list(zip(map(self.platform.quote, self.load.keys), pattern, strict=True))
-        same_key = " AND ".join(f"t.{key} IS NULL" if null else f"t.{key} = s.{key}" for key, null in keys)
-        in_pattern = " AND ".join(f"s.{key} IS {'NULL' if null else 'NOT NULL'}" for key, null in keys)
-        replaces = " AND ".join(filter(None, (same_key, in_pattern, self._arrival_wins())))
-        others = [self.platform.quote(name) for name in self.columns if name not in self.load.keys]
-        if self.load.mode is Mode.WINDOW:
-            yield "deleted", f"DELETE FROM {self._target} AS t USING {self.source} AS s\nWHERE {replaces}"
-        elif self.load.mode is Mode.MERGE and others:
-            assignments = ", ".join(f"{name} = s.{name}" for name in others)
-            yield "updated", f"UPDATE {self._target} AS t SET {assignments}\nFROM {self.source} AS s WHERE {replaces}"
-        absent = f"NOT EXISTS (SELECT 1 FROM {self._target} AS t WHERE {same_key})"
-        yield "inserted", self._insert(f"\nWHERE {in_pattern} AND {absent}")
+    def _replaces(self, match: KeyMatch) -> str:
+        return " AND ".join(filter(None, (match.same_key, match.rows, self._arrival_wins())))
 
     def _arrival_wins(self) -> str:
         """The arriving row replaces the stored one unless that sorts before it. NULLs sort last."""
@@ -87,13 +104,3 @@ class Publication:
             tied = f"s.{name} IS NOT DISTINCT FROM t.{name}"
             condition = f"({ahead} OR {tied}{' AND ' + condition if condition else ''})"
         return condition
-
-
-def first_per_key(platform: Platform, load: Load, source: str, columns: Sequence[str]) -> str:
-    names = ", ".join(map(platform.quote, columns))
-    keys = ", ".join(map(platform.quote, load.keys))
-    order = ", ".join(f"{platform.quote(o.column)} {'DESC' if o.descending else 'ASC'} NULLS LAST" for o in load.order)
-    rank = f"row_number() OVER (PARTITION BY {keys} ORDER BY {order})"
-    return (
-        f"SELECT {names} FROM (SELECT s.*, {rank} AS eltmaestro_rank FROM {source} AS s) AS s WHERE eltmaestro_rank = 1"
-    )

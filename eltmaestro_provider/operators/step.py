@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks import lineage
 from eltmaestro_provider.hooks.cutoff import CutoffHook
 from eltmaestro_provider.hooks.dag_run import invocation_of
 from eltmaestro_provider.job.model import StepPath
@@ -20,6 +21,7 @@ from eltmaestro_provider.runtime.call import find_child, made_live
 from eltmaestro_provider.runtime.children import close_child, open_child, task_run
 from eltmaestro_provider.runtime.execution import TaskRun, read_flow
 from eltmaestro_provider.runtime.loops import close_loop, list_items, run_share
+from eltmaestro_provider.steps.base.catalog import Lineage
 
 
 class StepOperator(JobTaskOperator):
@@ -30,6 +32,7 @@ class StepOperator(JobTaskOperator):
     template_fields_renderers = {"statements": "sql"}  # noqa: RUF012
     # The statements are known only once the step has resolved them.
     overwrite_rtif_after_execution = True
+    _flows: tuple[tuple[str, str, Lineage], ...] = ()
 
     def __init__(self, *, folder: Path = Path(), step_path: StepPath = (), gated: bool = False, **kwargs: Any) -> None:
         """A gated task asks the ledger whether to run, since no trigger rule says the same as its arrows."""
@@ -54,7 +57,12 @@ class StepOperator(JobTaskOperator):
             return self.passed_over()
         if self.gated and not read_flow(hook.host, call).may_run(task):
             raise AirflowSkipException("The steps before it did not end as its arrows ask.")
-        invocation = invocation_of(hook.context, cancellation=cancellation, show=self._show)
+        invocation = invocation_of(
+            hook.context,
+            cancellation=cancellation,
+            show=self._show,
+            on_lineage=self._note_lineage if lineage.is_wanted() else None,
+        )
         return self.perform(task_run(hook.host, invocation, made_live(hook.host, call), task))
 
     def perform(self, step: TaskRun) -> Any:
@@ -62,6 +70,12 @@ class StepOperator(JobTaskOperator):
 
     def passed_over(self) -> Any:
         return None
+
+    def _note_lineage(self, namespace: str, database: str, flow: Lineage) -> None:
+        self._flows = (*self._flows, (namespace, database, flow))
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        return lineage.operator_lineage(self._flows)
 
     def _show(self, text: str) -> None:
         self.statements = text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Family(Enum):
 
 NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT)
 TIMES = (Family.DATE, Family.TIMESTAMP, Family.ZONED)
+_INTEGER_DIGITS = {"tiny": 3, "small": 5, "ubig": 20, "big": 19, "huge": 39}
 _PARAMETERS = re.compile(r"\((\d+)(?:,\s*(-?\d+))?\)")
 
 
@@ -45,6 +47,24 @@ class Column:
     def size(self) -> int | None:
         """A text's length or a number's precision, where the type states one."""
         return int(match[1]) if (match := _PARAMETERS.search(self.type)) else None
+
+    @property
+    def is_double(self) -> bool:
+        return self.type.lower().startswith("double")
+
+    @property
+    def digits(self) -> tuple[float, float]:
+        """How many digits an integer or decimal type has before the point, and after it."""
+        if self.family is Family.INTEGER:
+            return next((count for word, count in _INTEGER_DIGITS.items() if word in self.type.lower()), 10), 0
+        match = _PARAMETERS.search(self.type)
+        return (int(match[1]) - int(match[2] or 0), int(match[2] or 0)) if match else (math.inf, math.inf)
+
+    @property
+    def second_digits(self) -> int:
+        """How many digits of a second a timestamp type keeps."""
+        by_unit = {"s": 0, "ms": 3, "ns": 9}.get(self.type.lower().partition("_")[2], 6)
+        return by_unit if self.size is None else self.size
 
 
 def match_column(name: str, columns: Sequence[Column]) -> Column | None:

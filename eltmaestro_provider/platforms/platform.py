@@ -45,6 +45,7 @@ class SessionRequest:
     zone: ZoneInfo
     cancellation: Cancellation
     lock_wait_seconds: float
+    only_looks: bool = False
 
 
 class Platform(ABC):
@@ -53,6 +54,8 @@ class Platform(ABC):
     """sqlglot's name for it."""
     connection_types: ClassVar[tuple[str, ...]]
     syntax: ClassVar[SqlSyntax]
+    names_keep_case: ClassVar[bool]
+    """Whether two names that differ only in letter case are different."""
     max_name_bytes: ClassVar[int | None]
 
     @abstractmethod
@@ -65,6 +68,14 @@ class Platform(ABC):
     @abstractmethod
     def database_name(self, hook: Any) -> str:
         """The database that a connection names, found without connecting."""
+
+    @abstractmethod
+    def dataset_namespace(self, hook: Any) -> str:
+        """What OpenLineage calls the server that a connection names."""
+
+    @abstractmethod
+    def sha256(self, text_sql: str) -> str:
+        """SQL for the digest of a text's UTF-8 bytes, in lower-case hex."""
 
     def embedded_connection(self, folder: Path) -> dict[str, str] | None:
         """The Airflow connection fields for a job that names no connection, if the platform needs no server."""

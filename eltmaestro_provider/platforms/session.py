@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -57,6 +57,21 @@ class Session(ABC):
         """Empty if there is no such table."""
 
     @abstractmethod
+    def describe(self, query: str) -> list[Column]:
+        """The columns that a query gives, found without running it."""
+
+    @abstractmethod
+    def comments(self, table: TableName) -> dict[str, str]:
+        """By column name."""
+
+    @abstractmethod
+    def table_names(self, schema: str) -> list[str]: ...
+
+    @abstractmethod
+    def hold_secret(self, name: str, value: str) -> str:
+        """Keep a value in the session, and return SQL that reads it, so that it is in no query's text."""
+
+    @abstractmethod
     def primary_key(self, table: TableName) -> list[str]: ...
 
     @abstractmethod
@@ -70,6 +85,14 @@ class Session(ABC):
     @abstractmethod
     def lock(self, name: str) -> None:
         """Keep other loads from taking this name until the transaction ends."""
+
+    @abstractmethod
+    def exclusively(self, name: str) -> AbstractContextManager[None]:
+        """Like `lock`, for a block of several transactions."""
+
+    @abstractmethod
+    def forbid_writes(self) -> None:
+        """From now on, let no statement change anything."""
 
     @abstractmethod
     def has_written(self) -> bool:
@@ -111,9 +134,9 @@ class Session(ABC):
         self.execute(f"CREATE TEMPORARY TABLE {self.platform.quote(stage.name)} AS {query}")
         return stage
 
-    def describe(self, query: str) -> list[Column]:
-        """The columns that a query gives, found without running it."""
-        return self.columns(self.stage_query(f"SELECT * FROM (\n{query}\n) AS described LIMIT 0"))
+    def evaluate(self, query: str) -> None:
+        """Compute every value of a query, and keep none."""
+        self.execute(f"EXPLAIN ANALYZE {query}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -24,7 +24,9 @@ _WAIT_FOR_OTHER_RUN_SECONDS = 1
 
 
 def task_run(host: Host, invocation: Invocation, call: Call, task: Task) -> TaskRun:
-    return TaskRun(host, invocation, call, task, run_child=partial(_run_in_this_task, host, invocation, call, task))
+    step = TaskRun(host, invocation, call, task)
+    step.run_child = partial(_run_in_this_task, step)
+    return step
 
 
 def open_child(step: TaskRun) -> None:
@@ -43,13 +45,13 @@ def close_child(step: TaskRun) -> StepRecord | None:
         record = ledger.step(step.call.run.id, step.task.id)
     if child is None or record is None or record.disabled:
         return record
-    return step.conclude(record, child_result(settle(step.host, child)))
+    settled = settle(step.host, child)
+    return step.conclude(replace(record, tests=settled.tests), child_result(settled))
 
 
-def _run_in_this_task(
-    host: Host, invocation: Invocation, parent: Call, task: Task, cancellation: Cancellation, iteration: int
-) -> Outcome | EltError:
-    invocation = replace(invocation, cancellation=cancellation)
+def _run_in_this_task(outer: TaskRun, cancellation: Cancellation, iteration: int) -> Outcome | EltError:
+    host, parent, task = outer.host, outer.call, outer.task
+    invocation = replace(outer.invocation, cancellation=cancellation)
     while True:
         try:
             call = begin_child(host, invocation, parent, task.id, iteration)
@@ -66,6 +68,7 @@ def _run_in_this_task(
                 _with_retries(task_run(host, invocation, call, inner))
     finally:
         settled = settle(host, call)
+    outer.report_tests(settled.tests)
     cancellation.check()
     return child_result(settled)
 

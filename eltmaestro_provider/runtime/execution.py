@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -12,11 +12,12 @@ from datetime import UTC, datetime, timedelta
 from eltmaestro_provider.cancellation import Cancellation, Stopped
 from eltmaestro_provider.errors import EltError, Location, located
 from eltmaestro_provider.job.plan import Task
-from eltmaestro_provider.ledger.records import Status, StepRecord
+from eltmaestro_provider.ledger.records import Status, StepRecord, TestResult
 from eltmaestro_provider.runtime.call import Call
 from eltmaestro_provider.runtime.flow import Flow
 from eltmaestro_provider.runtime.host import Host, Invocation
 from eltmaestro_provider.runtime.liveness import Busy
+from eltmaestro_provider.runtime.quality import declared_tests
 from eltmaestro_provider.runtime.recording import WAITING, record_end, record_progress, record_start
 from eltmaestro_provider.runtime.scopes import Sessions
 from eltmaestro_provider.runtime.step_scope import StepScope, history_key
@@ -78,7 +79,12 @@ class TaskRun:
         path = (*self.call.path, self.task.id)
         key = history_key(self.call.row_flow, path)
         self.record = StepRecord(
-            self.task.id + self.item, Status.RUNNING, tuple(self.task.sources), key, self.invocation.attempt
+            self.task.id + self.item,
+            Status.RUNNING,
+            tuple(self.task.sources),
+            key,
+            self.invocation.attempt,
+            tests=() if self.item else declared_tests(self.call.job, self.task.id),
         )
         self.log = StepLog(".".join(path) + self.item, self.host.secrets)
 
@@ -110,6 +116,11 @@ class TaskRun:
             self.log.info("%s", ": ".join(filter(None, (record.status, record.message))))
         return record
 
+    def report_tests(self, results: Sequence[TestResult]) -> None:
+        """They are recorded at once, so that a try whose commit went unacknowledged has still left them."""
+        self.record = replace(self.record, tests=tuple(results))
+        record_progress(self.host, self.call.run, self.record)
+
     def conclude(self, started: StepRecord, result: Outcome | EltError) -> StepRecord:
         """End a step that another task started. Raises if it failed."""
         self.record = started
@@ -122,7 +133,16 @@ class TaskRun:
         host, call, cancellation = self.host, self.call, Cancellation()
         with cancellation.following(self.invocation.cancellation), Sessions(host, call.job, cancellation) as sessions:
             maker = TaskContext(
-                host, self.invocation, call, self.task, self.record, sessions, cancellation, self.log, self.run_child
+                host,
+                self.invocation,
+                call,
+                self.task,
+                self.record,
+                sessions,
+                cancellation,
+                self.log,
+                self.run_child,
+                self.report_tests,
             )
             context = maker.build(StepScope())
             task = resolved_task(self.task, context)

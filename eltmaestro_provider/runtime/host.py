@@ -14,6 +14,7 @@ from eltmaestro_provider.ledger.ledger import Ledger
 from eltmaestro_provider.ledger.records import Owner
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.catalog import Lineage
 from eltmaestro_provider.variables.resolver import RenderJinja
 from eltmaestro_provider.variables.scope import Value
 from eltmaestro_provider.variables.secrets import Secrets
@@ -26,7 +27,18 @@ class Connections(Surroundings, Protocol):
 
     def database_name(self, conn_id: str | None, platform: Platform) -> str: ...
 
-    def open(self, conn_id: str | None, platform: Platform, zone: ZoneInfo, cancellation: Cancellation) -> Session: ...
+    def open(
+        self,
+        conn_id: str | None,
+        platform: Platform,
+        zone: ZoneInfo,
+        cancellation: Cancellation,
+        only_looks: bool = False,
+    ) -> Session: ...
+
+    def mask_key(self) -> str: ...
+
+    def dataset_namespace(self, conn_id: str | None, platform: Platform) -> str: ...
 
     def ssh_hook(self, conn_id: str) -> Any: ...
 
@@ -54,3 +66,5 @@ class Invocation:
     """The same across retries, and higher each time a person clears the task."""
     cancellation: Cancellation = field(default_factory=Cancellation)
     show: Callable[[str], None] = lambda text: None
+    on_lineage: Callable[[str, str, Lineage], None] | None = None
+    """Takes a flow of rows, after the namespace and the name of its database."""

@@ -27,13 +27,13 @@ class Preview:
     def __init__(self, host: Host, invocation: Invocation, job: Job, clock: datetime) -> None:
         self._host = host
         self._invocation = invocation
-        self._flow = RowFlow(job)
+        self.flow = RowFlow(job)
         trigger = parse_trigger(invocation.conf, job)
         with host.ledger.read() as ledger:
-            self.frozen = with_override_file(freeze(ledger, self._flow, clock, trigger), job, consume=False)
+            self.frozen = with_override_file(freeze(ledger, self.flow, clock, trigger), job, consume=False)
             self._levels = {
                 path: self._level(
-                    ledger, member, freeze_child(ledger, self._flow, path, self.frozen) if path else self.frozen
+                    ledger, member, freeze_child(ledger, self.flow, path, self.frozen) if path else self.frozen
                 )
                 for path, member in job.tree()
             }
@@ -42,8 +42,8 @@ class Preview:
     def _level(self, ledger: Reader, job: Job, frozen: Frozen) -> Level:
         next_job_id, run_id = ledger.next_ids()
         job_id = next(iter(ledger.job_ids([job.name])), next_job_id)
-        # What a step will set is not known yet, so the name stands for it.
-        unknown = {name: Value(name) for name in job.step_variables if name not in job.variables}
+        # What a step will set is not known yet. NULL can stand wherever a value can.
+        unknown = {name: Value("NULL") for name in job.step_variables if name not in job.variables}
         return Level(job, frozen, job_id, run_id, configured_names(self._host, job), unknown)
 
     def variables(self) -> dict[str, str]:
@@ -63,29 +63,40 @@ class Preview:
 
     def scripts(self) -> Iterator[str]:
         """What each task would execute, under a heading."""
-        for path in self._flow.leaves():
-            with located(self._flow.task(path).step.where):
+        for path in self.flow.leaves():
+            with located(self.flow.task(path).step.where):
                 yield self._host.secrets.mask(self._script(path))
 
     def _script(self, path: StepPath) -> str:
-        flow, task = self._flow, self._flow.task(path)
-        levels = [self._levels[path[:depth]] for depth in range(len(path))]
-        job = levels[-1].job
+        task = self.flow.task(path)
         heading = f"-- {'.'.join(path)}: <{task.step.tag}> at {task.step.where}"
-        if not all(flow.task(path[: depth + 1]).enabled for depth in range(len(path))):
+        if not all(self.flow.task(path[: depth + 1]).enabled for depth in range(len(path))):
             return f"{heading}, disabled"
-        with self._host.ledger.read() as ledger:
-            last = own_last_success(ledger, flow, path, self.frozen.clock)
-        scope = step_scope(flow, path, [level.frozen for level in levels], last)
+        context, scope = self.context(path)
+        script = task.step.resolved(context).render(context)
+        notes = [f"-- {scope.note}"] if scope.note and not context.resolver.used.names.isdisjoint(names.STARTS) else []
+        return "\n".join((heading, *notes, script))
+
+    def set_by_steps(self, path: StepPath) -> set[str]:
+        """The variables that only stand in for the task's values."""
+        return {name for depth in range(len(path)) for name in self._levels[path[:depth]].set_by_steps}
+
+    def context(self, path: StepPath) -> tuple[StepContext, StepScope]:
+        """The path may end in a step that no task takes, which has the run's own windows."""
+        levels = [self._levels[path[:depth]] for depth in range(len(path))]
+        job, scope = levels[-1].job, StepScope()
+        if task := job.plan.tasks.get(path[-1]):
+            with self._host.ledger.read() as ledger:
+                last = own_last_success(ledger, self.flow, path, self.frozen.clock)
+            scope = step_scope(self.flow, path, [level.frozen for level in levels], last)
         context = StepContext(
             platform=job.platform,
             folder=job.folder,
             jinja=job.head.jinja,
             resolver=run_resolver(self._host, self._invocation, levels, scope),
-            sources=task.sources,
+            sources=task.sources if task else {},
             read_file=job.read_file,
             platform_of=lambda conn_id: self._host.connections.platform(conn_id, job.platform),
-        ).for_step(task.step)
-        script = task.step.resolved(context).render(context)
-        notes = [f"-- {scope.note}"] if scope.note and not context.resolver.used.names.isdisjoint(names.STARTS) else []
-        return "\n".join((heading, *notes, script))
+            mask_key=self._host.connections.mask_key,
+        )
+        return context.for_step(task.step) if task else context, scope

@@ -27,7 +27,9 @@ def record_start(host: Host, run: Run, record: StepRecord) -> StepRecord:
             record.attempt,
         )
         started_at = earlier.started_at if earlier and still_waiting else datetime.now(UTC)
-        record = replace(record, status=Status.RUNNING, start_event=event, started_at=started_at)
+        # A try that finds its receipt runs no tests, so the verdicts of the one before stand until there are new ones.
+        tests = earlier.tests if earlier and earlier.started_at and earlier.attempt == record.attempt else record.tests
+        record = replace(record, status=Status.RUNNING, start_event=event, started_at=started_at, tests=tests)
         ledger.record_step(run, record)
     return record
 

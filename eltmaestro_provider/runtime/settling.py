@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from eltmaestro_provider.cancellation import Stopped
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.ledger.records import Run, Status, StepRecord
+from eltmaestro_provider.ledger.records import Run, Status, StepRecord, TestResult
 from eltmaestro_provider.ledger.writer import Writer
 from eltmaestro_provider.runtime.call import Call, calling_step
+from eltmaestro_provider.runtime.cleaning import clean_up
 from eltmaestro_provider.runtime.flow import PARTIAL, Flow, State
 from eltmaestro_provider.runtime.host import Host
 from eltmaestro_provider.runtime.marks import marks_key, marks_set, names_in
+from eltmaestro_provider.runtime.quality import declared_tests, tests_of
 from eltmaestro_provider.runtime.recording import write_end
 from eltmaestro_provider.steps.base.step import Outcome
 
@@ -37,6 +39,10 @@ class Settled:
                 if child.call.path[-1] == task_id:
                     yield from child.steps()
 
+    @property
+    def tests(self) -> tuple[TestResult, ...]:
+        return tests_of(self.flow.records.values())
+
     def tree(self) -> Iterator[Settled]:
         yield self
         for child in self.children:
@@ -45,6 +51,8 @@ class Settled:
 
 def settle(host: Host, call: Call, stopped_by: str | None = None) -> Settled:
     """A run that has ended already is left as it is. `stopped_by` ends it as TERMINATED, for that reason."""
+    if call.run.status is Status.RUNNING:
+        clean_up(host, call)
     with host.ledger.write() as ledger:
         settled = _settle(host, ledger, call, stopped_by)
         if call.parent is None and settled.just_ended:
@@ -79,12 +87,14 @@ def _settle(host: Host, ledger: Writer, call: Call, stopped_by: str | None) -> S
         # A child is still open here only if its own last task did not run, as after a clear of one of its steps.
         for child in (child for child in children if child.just_ended):
             if (record := ledger.step(run.id, child.call.path[-1])) and not plan.tasks[record.step_id].step.in_one_task:
-                write_end(host, ledger, run, record, child_result(child))
+                write_end(host, ledger, run, replace(record, tests=child.tests), child_result(child))
         flow = Flow(plan, ledger.steps(run.id))
         for task in plan.tasks.values():
             if not flow.ran(task.id):
                 status = Status.TERMINATED if flow.states[task.id] is State.STOPPED else Status.SKIPPED
-                ledger.record_step(run, StepRecord(task.id, status, fused=tuple(task.sources)))
+                ledger.record_step(
+                    run, StepRecord(task.id, status, tuple(task.sources), tests=declared_tests(call.job, task.id))
+                )
         status = Status.TERMINATED if stopped_by else flow.status
         # A run that counted once has had its steps in order, whatever was cleared since.
         counts = status is Status.COMPLETE and run.frozen.may_count and (run.counts or flow.ran_in_order)

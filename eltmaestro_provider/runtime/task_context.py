@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.plan import Task
-from eltmaestro_provider.ledger.records import Status, StepRecord
+from eltmaestro_provider.ledger.records import Status, StepRecord, TestResult
 from eltmaestro_provider.loading.receipts import Claim
 from eltmaestro_provider.runtime.call import Call
 from eltmaestro_provider.runtime.flow import Flow
@@ -21,6 +21,7 @@ from eltmaestro_provider.runtime.recording import confirm_live
 from eltmaestro_provider.runtime.scopes import Level, Sessions, run_resolver
 from eltmaestro_provider.runtime.step_scope import StepScope, own_last_success, step_scope
 from eltmaestro_provider.runtime.task_log import StepLog
+from eltmaestro_provider.steps.base.catalog import Catalog
 from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.step import Action, Outcome
 from eltmaestro_provider.variables.scope import Value
@@ -39,6 +40,7 @@ class TaskContext:
     cancellation: Cancellation
     log: StepLog
     run_child: Callable[[Cancellation, int], Outcome | EltError]
+    report_tests: Callable[[Sequence[TestResult]], None]
 
     @property
     def path(self) -> StepPath:
@@ -76,6 +78,10 @@ class TaskContext:
             follows_failure=lambda: Flow(job.plan, self._records[-1]).follows_failure(self.task),
             ssh_hook=host.connections.ssh_hook,
             run_child=partial(self.run_child, self.cancellation),
+            mask_key=host.connections.mask_key,
+            report_tests=self.report_tests,
+            report_lineage=self._report_lineage,
+            shared_sources=job.plan.shared_sources,
             reveals_secret=host.secrets.reveals,
             chosen_by=lambda: self.call.row_flow.chosen_by(self.path),
         )
@@ -104,6 +110,21 @@ class TaskContext:
                             f"another run has refilled the table that {supplier} staged for this one",
                             f"clear {supplier} together with the steps after it",
                         )
+
+    def _report_lineage(self, conn_id: str | None, trace: Callable[[Catalog], None]) -> None:
+        if self.invocation.on_lineage is None:
+            return
+        catalog = Catalog(self.sessions.get(conn_id))
+        try:
+            trace(catalog)
+        except Exception as error:  # The rows are committed, so this must not fail the step.
+            self.log.warning("The lineage is incomplete: %r", error)
+        connections, place = (
+            self.host.connections,
+            (conn_id or self.call.job.head.platform_id, catalog.session.platform),
+        )
+        for flow in catalog.lineage:
+            self.invocation.on_lineage(connections.dataset_namespace(*place), connections.database_name(*place), flow)
 
     def _level(self, depth: int, link: Call) -> Level:
         sessions = self.sessions if link is self.call else Sessions(self.host, link.job, self.cancellation)

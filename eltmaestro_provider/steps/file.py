@@ -1,13 +1,14 @@
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, fields
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, child
-from eltmaestro_provider.elements.kinds import COUNT, EXACT_TEXT, TEXT, choice, matching, one_of
+from eltmaestro_provider.elements.kinds import COUNT, EXACT_TEXT, NAMES, TEXT, choice, one_of
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.loading.fit import require_fit
-from eltmaestro_provider.loading.publish import conformed
+from eltmaestro_provider.loading.tables import conformed
 from eltmaestro_provider.platforms.columns import Column, Family, require_column
 from eltmaestro_provider.platforms.platform import TableName
 from eltmaestro_provider.platforms.session import Session
@@ -15,21 +16,19 @@ from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
 from eltmaestro_provider.steps.base.paths import matching_files
 from eltmaestro_provider.steps.base.step import Caution, RowStep
+from eltmaestro_provider.steps.base.transform import SQL_TYPE
 from eltmaestro_provider.transfer.options import FileFormat, FileOptions
 from eltmaestro_provider.variables.resolver import Text
-
-_SQL_TYPE = matching(
-    r"[A-Za-z][A-Za-z0-9_ .]*(\([0-9, ]+\))?[A-Za-z \[\]]*", "write a SQL type, such as text or decimal(12,2)"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileColumn(Element):
-    """Fixes the type of one column."""
+    """Fixes the type of one column, or tags it."""
 
     tag = "column"
     name: str = attribute(TEXT, "The column's header.")
-    type: str = attribute(_SQL_TYPE, "A SQL type. A value that does not fit it is an error.")
+    type: str | None = attribute(SQL_TYPE, "A SQL type. A value that does not fit it is an error.", None)
+    tags: tuple[str, ...] = attribute(NAMES, "Tags for a later `<mask>`, such as PII.", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +58,13 @@ class File(RowStep):
 
     def select(self, fusion: Fusion) -> str:
         pattern = fusion.context.resolver.pattern(self.path)
-        return fusion.from_stage(self.id, f"the rows of {pattern}", partial(self._stage, fusion, pattern))
+        stage = fusion.remembered(partial(self._stage, fusion, pattern)) or TableName(f"stage_{self.id[:40]}")
+        command = fusion.load_command(TARGET=fusion.platform.table(stage), COLUMNS="*", SOURCE="arrow_stream")
+        fusion.preparations.append(f"-- the rows of {' '.join(pattern.split())}\n{command}")
+        fusion.part.tags += ((column.name, column.tags) for column in self.columns)
+        if fusion.catalog:
+            fusion.catalog.files[stage] = os.path.normpath(fusion.context.folder / pattern)
+        return fusion.from_table(stage, staged=True)
 
     def _stage(self, fusion: Fusion, pattern: str, session: Session) -> TableName:
         import pyarrow as pa
@@ -68,11 +73,13 @@ class File(RowStep):
 
         folder = fusion.context.folder
         paths = matching_files(folder, pattern)
+        if not paths and fusion.catalog:
+            raise Caution(f"no file matches {pattern} yet, so the steps after it are not checked")
         if not paths and self.skips_if_none:
             raise NoRows(f"no file matches {pattern}")
         if not paths:
             raise EltError(f"no file matches {pattern} in {folder}", 'correct the path, or set ifNone="skip"')
-        declared = {column.name.casefold(): _stored_type(session, column) for column in self.columns}
+        declared = {column.name.casefold(): _stored_type(session, column) for column in self.columns if column.type}
         as_text = {name for name, column in declared.items() if column.family is Family.TEXT}
         options = FileOptions(**{option.name: getattr(self, option.name) for option in fields(FileOptions)})
         rows = read_files(paths, options, as_text | (fusion.text_columns - set(declared)), folder)
@@ -80,9 +87,11 @@ class File(RowStep):
         names = [name.lower() if name.isupper() and name.isidentifier() else name for name in rows.schema.names]
         schema = pa.schema(field.with_name(name) for field, name in zip(rows.schema, names, strict=True))
         stage = session.stage_batches(
-            schema, (batch.rename_columns(names) for batch in rows.batches()), fusion.load_command
+            schema,
+            (batch.rename_columns(names) for batch in (rows.batches() if fusion.runs else ())),
+            fusion.load_command,
         )
-        return self._with_declared_types(session, stage, declared) if declared else stage
+        return self._with_declared_types(session, stage, declared) if self.columns else stage
 
     def _with_declared_types(self, session: Session, stage: TableName, declared: dict[str, Column]) -> TableName:
         staged = session.columns(stage)
@@ -90,7 +99,7 @@ class File(RowStep):
         for column in self.columns:
             with located(column.where):
                 source = require_column(column.name, staged, "<column>")
-                wanted[source] = Column(source.name, declared[column.name.casefold()].type)
+                wanted[source] = Column(source.name, declared.get(column.name.casefold(), source).type)
                 require_fit(session, session.platform.table(stage), source, wanted[source])
         if all(source == target for source, target in wanted.items()):
             return stage

@@ -8,9 +8,10 @@ from eltmaestro_provider.elements.fields import Resolved, attribute, body, child
 from eltmaestro_provider.elements.kinds import TEXT, choice, matching
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.steps.base.bash import output_lines, resolved_command
+from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
 from eltmaestro_provider.steps.base.paths import matching_files
-from eltmaestro_provider.steps.base.queries import check_query, query_texts
+from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_texts
 from eltmaestro_provider.steps.base.step import Action, OnConnection, Outcome
 from eltmaestro_provider.steps.base.variable_name import VARIABLE_NAME
 from eltmaestro_provider.steps.base.writes import Write
@@ -92,6 +93,10 @@ class ForEach(OnConnection):
 
     def render(self, context: StepContext) -> str:
         return f"{self._listing(context)}\n-- for each ${self.name}:\n{self.work.render(context)}"
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        if self.type is Items.SQL:
+            inspect_query(context, self.id, self.source, catalog_of(self.connection))
 
     def run(self, context: RunContext) -> Outcome:
         """Lists the items. The run time then gives each to `work`."""

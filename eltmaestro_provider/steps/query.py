@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Resolved, attribute, body
 from eltmaestro_provider.elements.kinds import NAMES
-from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.fusion import Fusion
-from eltmaestro_provider.steps.base.queries import check_query, one_query
-from eltmaestro_provider.steps.base.step import RowStep
+from eltmaestro_provider.steps.base.transform import Transform
 from eltmaestro_provider.variables.resolver import Text
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query(RowStep):
+class Query(Transform):
     """The rows of a query."""
 
     tag = "query"
@@ -25,18 +23,13 @@ class Query(RowStep):
     def inputs(self) -> tuple[str, ...]:
         return self.sources
 
-    def check(self, context: StepContext) -> None:
-        check_query(context, self.sql, context.platform)
-
     def select(self, fusion: Fusion) -> str:
-        platform = fusion.context.platform
-        sql = one_query(fusion.context, self.sql, platform)
-        if not self.sources:
-            return sql
-        tables = (
-            f"{platform.quote(platform.fold(step))} AS (SELECT * FROM {fusion.name_of(step)})" for step in self.sources
-        )
-        return f"WITH {', '.join(tables)}\nSELECT * FROM (\n{sql}\n) AS query"
+        names = {fusion.alias(step_id): fusion.name_of(step_id) for step_id in self.sources}
+        sql = fusion.expression(self.sql)
+        renamed = [
+            f"{alias} AS NOT MATERIALIZED (SELECT * FROM {name})" for alias, name in names.items() if name != alias
+        ]
+        return f"WITH {', '.join(renamed)}\nSELECT * FROM (\n{sql}\n) AS query" if renamed else sql
 
 
 STEP = Query

@@ -3,10 +3,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import attribute, body
-from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.elements.kinds import TEXT, VALUES
 from eltmaestro_provider.steps.base.bash import CommandFailed, output_lines, resolved_command
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
-from eltmaestro_provider.steps.base.watcher import MAX_WATCHED_ROWS, VALUES, Watcher
+from eltmaestro_provider.steps.base.watcher import MAX_WATCHED_ROWS, Watcher
 from eltmaestro_provider.variables.resolver import Text
 
 

@@ -7,8 +7,9 @@ from eltmaestro_provider.elements.fields import Resolved, attribute, body
 from eltmaestro_provider.elements.kinds import EXACT_TEXT, choice
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.bash import output_lines, resolved_command
+from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
-from eltmaestro_provider.steps.base.queries import check_query, query_texts
+from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_texts
 from eltmaestro_provider.steps.base.step import OnConnection, Outcome
 from eltmaestro_provider.steps.base.variable_name import VARIABLE_NAME
 from eltmaestro_provider.variables.resolver import Text
@@ -40,6 +41,10 @@ class SetVariable(OnConnection):
         if self.type is Source.SQL:
             return check_query(context, self.text, context.platform_at(self))
         return str(resolved_command(context, self.text))
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        if self.type is Source.SQL and self.text:
+            inspect_query(context, self.id, self.text, catalog_of(self.connection))
 
     def run(self, context: RunContext) -> Outcome:
         if self.type is Source.TEXT or self.text is None:

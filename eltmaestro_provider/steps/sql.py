@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from eltmaestro_provider.elements.binding import refuse_stray_jinja
 from eltmaestro_provider.elements.fields import attribute, body
 from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT
 from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.platforms.session import DatabaseError, Session
+from eltmaestro_provider.steps.base.catalog import Catalog, CatalogOf
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
 from eltmaestro_provider.steps.base.step import OnConnection, Outcome
 from eltmaestro_provider.steps.base.writes import ALLOWS_DUPLICATES, Write
@@ -19,6 +21,7 @@ from eltmaestro_provider.variables.script import Statement, split_script
 _PLAIN_BEGIN = re.compile(r"BEGIN( WORK| TRANSACTION)?|START TRANSACTION")
 _PLAIN_COMMIT = re.compile(r"(COMMIT|END)( WORK| TRANSACTION)?")
 _CONTROL = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
+_MAKES_NO_TABLE = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "WITH")
 _MAY_WRITE = ("INSERT", "WITH", "DELETE", "TRUNCATE", "DROP", "CREATE", "MERGE")
 
 
@@ -51,6 +54,17 @@ class Sql(OnConnection):
     def render(self, context: StepContext) -> str:
         return context.resolver.sql(self._text(context), context.platform_at(self).syntax).strip()
 
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        self._map(context, catalog_of(self.connection))
+
+    def _map(self, context: StepContext, catalog: Catalog) -> None:
+        from eltmaestro_provider.steps.base.script_mapping import map_statement
+
+        for where, statement in self._statements(context):
+            map_statement(catalog, self.id, statement.sql, where)
+            if statement.words[0] not in _MAKES_NO_TABLE:
+                catalog.opaque_texts.append(statement.sql)
+
     def run(self, context: RunContext) -> Outcome:
         statements = self._statements(context)
         context.show(script := self.render(context))
@@ -64,6 +78,7 @@ class Sql(OnConnection):
             rows = sum(counts) if counts else None
             if self.transaction and session.has_written():
                 receipts.write(context.claim, rows)
+        context.report_lineage(self.connection, partial(self._map, context))
         return Outcome(rows)
 
     def _text(self, context: StepContext) -> Text:

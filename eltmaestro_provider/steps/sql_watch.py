@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import attribute, body
+from eltmaestro_provider.elements.kinds import VALUES
+from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
-from eltmaestro_provider.steps.base.queries import check_query, query_texts
-from eltmaestro_provider.steps.base.watcher import MAX_WATCHED_ROWS, VALUES, Watcher
+from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_texts
+from eltmaestro_provider.steps.base.watcher import MAX_WATCHED_ROWS, Watcher
 from eltmaestro_provider.variables.resolver import Text
 
 _FALSE = re.compile(r"|false|0+(\.0*)?", re.IGNORECASE)
@@ -22,6 +24,9 @@ class SqlWatch(Watcher):
 
     def render(self, context: StepContext) -> str:
         return check_query(context, self.sql, context.platform_at(self))
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        inspect_query(context, self.id, self.sql, catalog_of(self.connection))
 
     def look(self, context: RunContext) -> str | None:
         seen = (row[0].strip() for row in query_texts(context, self, self.sql, MAX_WATCHED_ROWS) if row[0] is not None)

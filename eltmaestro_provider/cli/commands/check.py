@@ -5,13 +5,15 @@ from argparse import Namespace
 from pathlib import Path
 
 from eltmaestro_provider.cli.console import DONE, REFUSED
-from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.cli.next_run import hook_for
+from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.hooks.settings import read_site
-from eltmaestro_provider.job.checks import check_file
+from eltmaestro_provider.job.checks import Findings, check_file
 from eltmaestro_provider.job.folder import job_files
 from eltmaestro_provider.job.verdicts import Verdict, faults_among
+from eltmaestro_provider.runtime.inspection import map_job
 
 
 def main(options: Namespace) -> int:
@@ -26,6 +28,7 @@ def main(options: Namespace) -> int:
     site = read_site()
     surroundings = None if options.offline else PlatformHook(site)
     results = [check_file(path, site, surroundings) for path in found.values()]
+    results = list(map(_with_mapping, results)) if options.connect else results
     faults = list(dict.fromkeys(map(str, faults_among(list(map(Verdict.of, found.values(), results))))))
     for caution in dict.fromkeys(str(caution) for findings in results for caution in findings.cautions):
         print(f"warning: {SECRETS.mask(caution)}")
@@ -34,6 +37,15 @@ def main(options: Namespace) -> int:
     sys.stdout.flush()
     print(f"{_counted(len(found), 'job')}, {_counted(len(faults), 'fault')}", file=sys.stderr)
     return REFUSED if faults else DONE
+
+
+def _with_mapping(findings: Findings) -> Findings:
+    if findings.job is None or findings.faults:
+        return findings
+    found = list(findings.cautions)
+    with collected(found), hook_for(findings.job) as hook:
+        found += map_job(hook.host, hook.preview(findings.job)).findings
+    return Findings.of(findings.job, found)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict
 from typing import Any
 
 from eltmaestro_provider.cli import report
@@ -12,6 +13,7 @@ from eltmaestro_provider.hooks.ledger import open_ledger
 from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.loader import load_setup
 from eltmaestro_provider.ledger.records import Run, Status, StepRecord
+from eltmaestro_provider.runtime.quality import roll_up, tests_of
 from eltmaestro_provider.windows.names import VALIDITY
 from eltmaestro_provider.windows.walltime import format_time
 
@@ -23,14 +25,17 @@ def main(options: Namespace) -> int:
     site = read_site()
     job = load_setup(options.job, site)
     with closing(open_ledger(site)) as ledger, ledger.read() as reader:
-        runs = reader.history(reader.job_ids(job.names), options.last)
-        if options.json:
-            print(json.dumps([_as_json(*entry) for entry in runs], indent=2))
-        elif table := [_as_row(*entry) for entry in runs]:
-            heading = ("run", "status", "clock", "window", "rows", "time", "note")
-            print_table([heading, *table], right_aligned=(0, 4, 5))
-        else:
-            print(f"{job.name} has not run yet")
+        runs = list(reader.history(reader.job_ids(job.names), options.last))
+    if options.json:
+        print(json.dumps([_as_json(*entry) for entry in runs], indent=2))
+    elif not runs:
+        print(f"{job.name} has not run yet")
+    else:
+        heading = ("run", "status", "clock", "window", "rows", "time", "note")
+        print_table([heading, *(_as_row(*entry) for entry in runs)], right_aligned=(0, 4, 5))
+        if tests := [(str(run.id), *row) for run, steps in runs for row in report.test_rows(tests_of(steps))]:
+            print()
+            print_table([("run", *report.TEST_HEADING), *tests], right_aligned=(0, 2, 3))
     return DONE
 
 
@@ -54,6 +59,8 @@ def _as_json(run: Run, steps: Sequence[StepRecord]) -> dict[str, Any]:
         "window": [format_time(windows.times[name]) for name in VALIDITY],
         "overrides": {f"${name}": format_time(value) for name, value in windows.overrides.items()},
         "rows": {step.step_id: step.row_count for step in steps if step.row_count is not None},
+        "tests": list(map(asdict, tests_of(steps))),
+        "groups": roll_up(tests_of(steps)),
         "error": run.message,
     }
 

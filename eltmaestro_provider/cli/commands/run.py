@@ -12,7 +12,7 @@ from airflow.sdk import Context
 from eltmaestro_provider.cli.console import DONE, FAILED, print_table
 from eltmaestro_provider.cli.local_run import LocalRun, local_context
 from eltmaestro_provider.cli.next_run import conf_of, local_dag_run
-from eltmaestro_provider.cli.report import duration, rows, window
+from eltmaestro_provider.cli.report import TEST_HEADING, duration, rows, test_rows, window
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.alerts import route_of
 from eltmaestro_provider.hooks.callbacks import alert_of_overrun
@@ -83,6 +83,8 @@ def main(options: Namespace) -> int:
     run = settled.run
     table = [(name, step.status, rows(step), duration(step)) for name, step in settled.steps()]
     print_table([("step", "status", "rows", "time"), *table], right_aligned=(2, 3))
+    if settled.tests:
+        print_table([TEST_HEADING, *test_rows(settled.tests)], right_aligned=(1, 2))
     uncounted = ", not counted as a last success" if run.status is Status.COMPLETE and not run.counts else ""
     print(f"Run {run.id} {run.status}: window {window(run)}{uncounted}")
     return DONE if run.status is Status.COMPLETE else FAILED

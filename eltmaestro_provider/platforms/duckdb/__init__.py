@@ -17,6 +17,7 @@ class DuckDB(Platform):
     dialect = "duckdb"
     connection_types = ("duckdb",)
     syntax = SqlSyntax()
+    names_keep_case = False
     max_name_bytes = None
 
     def fold(self, name: str) -> str:
@@ -29,6 +30,12 @@ class DuckDB(Platform):
 
     def database_name(self, hook: Any) -> str:
         return Path(hook.get_database().partition("?")[0].removeprefix("md:")).name.partition(".")[0]
+
+    def dataset_namespace(self, hook: Any) -> str:
+        return f"duckdb://{hook.get_database().partition('?')[0]}"
+
+    def sha256(self, text_sql: str) -> str:
+        return f"sha256({text_sql})"
 
     def embedded_connection(self, folder: Path) -> dict[str, str]:
         return {"conn_type": "duckdb", "host": str(folder / "warehouse.duckdb")}

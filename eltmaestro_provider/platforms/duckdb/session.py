@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,9 @@ class DuckDBSession(Session):
         if database.startswith(":memory:"):
             raise EltError("the DuckDB connection names no file, so its rows would vanish", "put a path in its host")
         path = Path(database).expanduser().resolve()
+        if request.only_looks and "://" not in database and not database.startswith("md:"):
+            # A file that does not exist yet is an empty database, and must not be created by looking at it.
+            request.hook.database, request.hook._read_only = (database, True) if path.exists() else (":memory:", False)
         self._turn = _THREAD_LOCKS.setdefault(path, threading.Lock())
         self._read_only = bool(request.hook.read_only)
         self._connection = self._connect_in_turn(request)
@@ -127,6 +130,23 @@ class DuckDBSession(Session):
         )
         return [Column(name, kind) for name, kind in found]
 
+    def describe(self, query: str) -> list[Column]:
+        return [Column(name, kind) for name, kind, *_ in self.rows(f"DESCRIBE ({query}\n)")]
+
+    def comments(self, table: TableName) -> dict[str, str]:
+        return dict(
+            self.rows(f"SELECT column_name, comment FROM duckdb_columns() WHERE {self._is(table)} AND comment <> ''")
+        )
+
+    def table_names(self, schema: str) -> list[str]:
+        place = f"database_name = current_database() AND lower(schema_name) = lower({self.platform.literal(schema)})"
+        return [name for (name,) in self.rows(f"SELECT table_name FROM duckdb_tables() WHERE {place}")]
+
+    def hold_secret(self, name: str, value: str) -> str:
+        with self._calling() as connection:
+            connection.execute(f"SET VARIABLE eltmaestro_{name} = ?", [value])
+        return f"getvariable('eltmaestro_{name}')"
+
     def primary_key(self, table: TableName) -> list[str]:
         key = self.value(f"""
             SELECT constraint_column_names FROM duckdb_constraints()
@@ -142,6 +162,12 @@ class DuckDBSession(Session):
 
     def lock(self, name: str) -> None:
         """The session holds the whole file."""
+
+    def exclusively(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def forbid_writes(self) -> None:
+        """A session that only looks has the file open read-only."""
 
     def has_written(self) -> bool:
         return not self._read_only

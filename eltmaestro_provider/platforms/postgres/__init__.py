@@ -20,6 +20,7 @@ class Postgres(Platform):
     dialect = "postgres"
     connection_types = ("postgres",)
     syntax = SqlSyntax()
+    names_keep_case = True
     max_name_bytes = 63
 
     def fold(self, name: str) -> str:
@@ -32,6 +33,12 @@ class Postgres(Platform):
 
     def database_name(self, hook: Any) -> str:
         return str(hook.connection.schema or hook.connection.login or "")
+
+    def dataset_namespace(self, hook: Any) -> str:
+        return f"postgres://{hook.connection.host}:{hook.connection.port or 5432}"
+
+    def sha256(self, text_sql: str) -> str:
+        return f"encode(sha256(convert_to({text_sql}, 'UTF8')), 'hex')"
 
 
 PLATFORM = Postgres()

@@ -108,6 +108,30 @@ class PostgresSession(Session):
             WHERE attrelid = {self._oid(table)} AND attnum > 0 AND NOT attisdropped ORDER BY attnum""")
         return [Column(name, kind) for name, kind in found]
 
+    def describe(self, query: str) -> list[Column]:
+        sql = f"SELECT * FROM ({query}\n) AS described LIMIT 0"
+        with self._cursor(sql) as cursor:
+            result = cursor.execute(sql).pgresult
+            assert result is not None
+            names = [column.name for column in cursor.description or ()]
+            types = [f"format_type({result.ftype(n)}, {result.fmod(n)})" for n in range(len(names))]
+        return list(map(Column, names, self.rows(f"SELECT {', '.join(types)}")[0]))
+
+    def comments(self, table: TableName) -> dict[str, str]:
+        found = self.rows(f"""
+            SELECT attname, description FROM pg_attribute JOIN pg_description ON (objoid, objsubid) = (attrelid, attnum)
+            WHERE attrelid = {self._oid(table)} AND classoid = CAST('pg_class' AS regclass)""")
+        return dict(found)
+
+    def table_names(self, schema: str) -> list[str]:
+        query = f"SELECT tablename FROM pg_tables WHERE schemaname = {self.platform.literal(schema)}"
+        return [name for (name,) in self.rows(query)]
+
+    def hold_secret(self, name: str, value: str) -> str:
+        with self._cursor("") as cursor:
+            cursor.execute("SELECT 1 FROM set_config(%s, %s, false)", (f"eltmaestro.{name}", value))
+        return f"(SELECT current_setting('eltmaestro.{name}'))"
+
     def primary_key(self, table: TableName) -> list[str]:
         found = self.rows(f"""
             SELECT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
@@ -134,6 +158,19 @@ class PostgresSession(Session):
         self.rows(f"SELECT pg_advisory_xact_lock(hashtext('eltmaestro'), hashtext({self.platform.literal(name)}))")
         # An advisory lock does not refresh the catalog cache as a table lock does, and the holder may have run DDL.
         self.execute("LOCK TABLE pg_catalog.pg_am IN ACCESS SHARE MODE")
+
+    @contextmanager
+    def exclusively(self, name: str) -> Iterator[None]:
+        key = f"hashtext('eltmaestro'), hashtext({self.platform.literal(name)})"
+        self.rows(f"SELECT pg_advisory_lock({key})")
+        try:
+            yield
+        finally:
+            with suppress(EltError):  # The lock ends with the session anyway.
+                self.rows(f"SELECT pg_advisory_unlock({key})")
+
+    def forbid_writes(self) -> None:
+        self.execute("SET default_transaction_read_only = on")
 
     def has_written(self) -> bool:
         return self.value("SELECT txid_current_if_assigned()") is not None

@@ -8,6 +8,7 @@ from eltmaestro_provider.elements.fields import attribute, body
 from eltmaestro_provider.elements.kinds import TEXT
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.bash import resolved_command, run_command
+from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
 from eltmaestro_provider.steps.base.step import Action, Outcome
 from eltmaestro_provider.variables.resolver import Text
@@ -21,6 +22,9 @@ class CommandStep(Action):
 
     def render(self, context: StepContext) -> str:
         return str(resolved_command(context, self.command))
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        catalog_of(None).opaque_texts.append(self.render(context))
 
     def run(self, context: RunContext) -> Outcome:
         seen: set[str] = set()

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.ledger.records import TestResult
 from eltmaestro_provider.loading.receipts import Claim, Receipts
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.catalog import Catalog
 from eltmaestro_provider.variables.resolver import Resolver, Text
 from eltmaestro_provider.variables.scope import Value
 from eltmaestro_provider.variables.text import shown_value
@@ -30,6 +32,15 @@ def _final_value(resolver: Resolver, text: Text) -> tuple[str, bool]:
     return resolver.text(text), False
 
 
+class Connected(Protocol):
+    @property
+    def connections(self) -> tuple[str, ...]: ...
+
+
+def _no_key() -> str:
+    raise EltError("the mask key is at hand only on a connection")
+
+
 @dataclass(frozen=True, kw_only=True)
 class StepContext:
     platform: Platform
@@ -42,12 +53,13 @@ class StepContext:
     """A text file that belongs to the job, in the version that the run began with."""
     platform_of: Callable[[str], Platform]
     resolve_attribute: Callable[[Resolver, Text], tuple[str, bool]] = _final_value
+    mask_key: Callable[[], str] = _no_key
 
     def for_step(self, step: Step) -> Self:
         """The context with `$STEPID` set. Used variables go on being noted in the same record."""
         return replace(self, resolver=self.resolver.under({"STEPID": Value(step.id)}))
 
-    def platform_at(self, step: Step) -> Platform:
+    def platform_at(self, step: Connected) -> Platform:
         """The platform of the step's own connection, or else the job's."""
         return self.platform_of(step.connections[0]) if step.connections else self.platform
 
@@ -77,6 +89,11 @@ class RunContext(StepContext):
     ssh_hook: Callable[[str], Any]
     run_child: Callable[[int], Outcome | EltError]
     """Runs one iteration of the step's child job inside this task."""
+    report_tests: Callable[[Sequence[TestResult]], None]
+    report_lineage: Callable[[str | None, Callable[[Catalog], None]], None]
+    """If anything listens, has the step trace what it did into that connection's catalog."""
+    shared_sources: Collection[str]
+    """The steps that other tasks read too."""
     reveals_secret: Callable[[str], bool]
     chosen_by: Callable[[], frozenset[str]]
     """The window variables that choose the task's input, directly or through a staging table."""

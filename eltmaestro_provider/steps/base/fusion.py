@@ -1,15 +1,26 @@
-"""Fusing the steps that feed a target into one query."""
+"""Fusing the steps that feed a target into one statement, with one CTE a step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
-from eltmaestro_provider.errors import located
-from eltmaestro_provider.loading.publish import Rows
-from eltmaestro_provider.platforms.platform import TableName
+from eltmaestro_provider.errors import EltError, Location, collected, located
+from eltmaestro_provider.loading.staging import Rows
+from eltmaestro_provider.platforms.columns import Column, match_column
+from eltmaestro_provider.platforms.platform import Platform, TableName
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.catalog import Catalog, Unmapped
 from eltmaestro_provider.steps.base.context import StepContext
+from eltmaestro_provider.steps.base.step import RowStep
+from eltmaestro_provider.variables.resolver import Text
+from eltmaestro_provider.variables.script import split_script
+
+T = TypeVar("T")
 
 
 class NoRows(Exception):
@@ -17,57 +28,226 @@ class NoRows(Exception):
 
 
 @dataclass
+class Part:
+    """One step's share of the statement."""
+
+    step_id: str
+    where: Location
+    sql: str = ""
+    reads: list[str] = field(default_factory=list)
+    fragments: list[tuple[str, Location]] = field(default_factory=list)
+    """The hand-written SQL in it, in the order of its use."""
+    columns: list[Column] | None = None
+    table: TableName | None = None
+    is_staged: bool = False
+    hint: str = ""
+    tags: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+    """Columns, each with the tags that the step gives it."""
+
+    def place(self, offset: int) -> Location:
+        """The line of the job file that an offset of the SQL came from."""
+        position = 0
+        for text, where in self.fragments:
+            start = self.sql.find(text, position)
+            if 0 <= start <= offset and "\n" not in self.sql[start + len(text) : offset]:
+                return where.down(self.sql.count("\n", start, offset))
+            position = max(position, start + len(text)) if start >= 0 else position
+        return self.where
+
+
+@dataclass
 class Fusion:
-    """Without a session, nothing is staged and the query is only for show."""
+    """Without a session the SQL is only for show. With a catalog it is checked, and no step runs."""
 
     context: StepContext
     session: Session | None = None
+    catalog: Catalog | None = None
     text_columns: frozenset[str] = frozenset()
     """Casefolded names of the columns that the target keeps as text, when a source feeds it directly."""
+    found: dict[str, Any] = field(default_factory=dict)
+    """What steps have read from files or tables, by step id, so that a second fusion need not read it again."""
+    parts: dict[str, Part] = field(default_factory=dict)
     preparations: list[str] = field(default_factory=list)
     """What runs before the query, for show."""
-    _queries: dict[str, str] = field(default_factory=dict)
-    _names: dict[str, str] = field(default_factory=dict)
-    _staged: dict[str, TableName] = field(default_factory=dict)
-    _tables: dict[str, TableName] = field(default_factory=dict)
+    private_names: bool = False
+    _building: list[Part] = field(default_factory=list)
+
+    @classmethod
+    def of_stand_ins(cls, context: StepContext, step: RowStep) -> Fusion:
+        """For checking one step by itself."""
+        parts = {other: Part(other, step.where, "SELECT 1") for other in step.inputs}
+        sources = dict.fromkeys((*step.inputs, step.id), step)
+        return cls(replace(context, sources=sources), parts=parts, private_names=True)
+
+    @property
+    def platform(self) -> Platform:
+        return self.context.platform
+
+    @property
+    def runs(self) -> bool:
+        return self.session is not None and self.catalog is None
+
+    # What a step asks for while it builds its SQL.
+
+    @property
+    def part(self) -> Part:
+        return self._building[-1]
+
+    def relation(self, step_id: str) -> str:
+        """The FROM item for an input, which is known there by its id."""
+        name, alias = self.name_of(step_id), self.alias(step_id)
+        return name if name == alias else f"{name} AS {alias}"
 
     def name_of(self, step_id: str) -> str:
-        """The name by which later steps read this one's rows."""
-        if step_id not in self._queries:
-            source = self.context.sources[step_id]
-            outer, self.context = self.context, self.context.for_step(source)
-            with located(source.where):
-                self._queries[step_id] = source.resolved(self.context).select(self)
-            self.context = outer
-            # Prefixed, so that a step named like a table hides that table only from the steps that take it.
-            self._names[step_id] = self.context.platform.quote(f"step_{len(self._queries)}_{step_id[:40]}")
-        return self._names[step_id]
+        self.built(step_id)
+        if self._building:
+            self.part.reads.append(step_id)
+        return self._name(step_id)
 
-    def from_table(self, step_id: str, table: TableName) -> str:
-        self._tables[step_id] = table
-        return f"SELECT * FROM {self.context.platform.table(table)}"
+    def alias(self, step_id: str) -> str:
+        return self.platform.quote(self.platform.fold(step_id))
 
-    def from_stage(self, step_id: str, description: str, stage: Callable[[Session], TableName]) -> str:
-        """Rows that come from outside the platform, by its bulk path."""
-        platform = self.context.platform
-        table = self._staged[step_id] = stage(self.session) if self.session else TableName(f"stage_{step_id[:40]}")
-        statement = self.load_command(TARGET=platform.table(table), COLUMNS="*", SOURCE="arrow_stream")
-        self.preparations.append(f"-- {description}\n{statement}")
-        return f"SELECT * FROM {platform.table(table)}"
+    def expression(self, text: Text) -> str:
+        """Hand-written SQL, less any comment that would swallow what follows it."""
+        statements = split_script(self.context.resolver.sql(text, self.platform.syntax), self.platform.syntax)
+        # Before a run, every branch of a Jinja template is there at once, so its statements cannot be counted.
+        if not statements or (len(statements) > 1 and (self.session or not text.has_jinja)):
+            raise EltError(
+                f"the text must be one statement, and is {len(statements)}", "put scripts in a <sql> step", text.where
+            )
+        sql = statements[0].sql
+        self.part.fragments.append((sql, text.where.down(statements[0].line) if text.where else self.part.where))
+        return sql + "\n" if "--" in sql.rpartition("\n")[2] else sql
+
+    def columns_of(self, step_id: str) -> list[Column] | None:
+        """None without a session."""
+        part = self.built(step_id)
+        if self.session and part.columns is None:
+            part.columns = self.session.describe(self.query_for(step_id))
+            _require_distinct_names(part)
+        return part.columns
+
+    def column(self, step_id: str, name: str) -> str:
+        """An input's column, quoted as it is spelt there. One that it lacks is left for the database to report."""
+        column = match_column(name, self.columns_of(step_id) or ())
+        return self.platform.quote(column.name if column else self.platform.fold(name) if name.isidentifier() else name)
+
+    def remembered(self, find: Callable[[Session], T]) -> T | None:
+        """What the step has to read in order to build its SQL. None without a session."""
+        if self.session and self.part.step_id not in self.found:
+            self.found[self.part.step_id] = find(self.session)
+        return self.found.get(self.part.step_id)
+
+    def from_table(self, table: TableName, *, staged: bool = False) -> str:
+        # PostgreSQL would otherwise copy a table that two steps read.
+        self.part.table, self.part.is_staged, self.part.hint = table, staged, "NOT MATERIALIZED "
+        return f"SELECT * FROM {self.platform.table(table)}"
 
     def load_command(self, **tokens: str) -> str:
         return self.context.setting("LOAD_COMMAND", **tokens)
 
+    def pin(self, step_id: str, table: TableName) -> None:
+        """From now on, read the step's rows from this table."""
+        part = self.parts[step_id]
+        part.sql, part.reads, part.fragments = f"SELECT * FROM {self.platform.table(table)}", [], []
+
+    # What a target asks for.
+
+    def built(self, step_id: str) -> Part:
+        if step_id not in self.parts:
+            self._build(step_id)
+        if not self.parts[step_id].sql:
+            raise Unmapped
+        return self.parts[step_id]
+
+    def query_for(self, step_id: str) -> str:
+        part = self.built(step_id)
+        return self.whole(part, part.sql)
+
+    def whole(self, part: Part, sql: str) -> str:
+        """The SQL, after the CTEs of the steps that the part reads."""
+        needed = set(part.reads)
+        for other in reversed(self.parts.values()):
+            needed.update(other.reads if other.step_id in needed else ())
+        if not needed:
+            return sql
+        ctes = [(self._name(p.step_id), p.hint, p.sql) for p in self.parts.values() if p.step_id in needed]
+        ctes.append((self._name(part.step_id), "", sql))
+        listed = ",\n".join(f"{name} AS {hint}(\n{body}\n)" for name, hint, body in ctes)
+        return f"WITH {listed}\nSELECT * FROM {self._name(part.step_id)}"
+
     def rows_of(self, step_id: str) -> Rows:
-        last = self.name_of(step_id)
-        query = self._queries[step_id]
-        if len(self._queries) > 1:
-            parts = ",\n".join(f"{self.name_of(name)} AS (\n{sql}\n)" for name, sql in self._queries.items())
-            query = f"WITH {parts}\nSELECT * FROM {last}"
-        table = self._tables.get(step_id)
-        key: Sequence[str] = self.session.primary_key(table) if self.session and table else ()
-        return Rows(query, self._staged.get(step_id), key)
+        part = self.built(step_id)
+        key = self.session.primary_key(part.table) if self.session and part.table and not part.is_staged else ()
+        return Rows(self.query_for(step_id), part.table if part.is_staged else None, key)
 
     @property
     def reads_platform(self) -> bool:
-        return len(self._staged) < len(self._queries)
+        return not all(part.is_staged for part in self.parts.values())
+
+    def _build(self, step_id: str) -> None:
+        source = self.context.sources[step_id]
+        part = Part(step_id, source.where)
+        outer, self.context = self.context, self.context.for_step(source)
+        self._building.append(part)
+        try:
+            with located(source.where):
+                if self.catalog:
+                    self._check(self.catalog, part)
+                else:
+                    part.sql = source.resolved(self.context).select(self)
+        finally:
+            self.context = outer
+            self.parts[step_id] = self._building.pop()
+
+    def _check(self, catalog: Catalog, part: Part) -> None:
+        source = self.context.sources[part.step_id]
+        for other in source.inputs:  # All of them, so that a fault in one hides none in another.
+            with suppress(Unmapped):
+                self.built(other)
+        is_sound = False
+        with suppress(Unmapped), collected(catalog.findings, source.where):
+            part.sql = source.resolved(self.context).select(self)
+            part.sql, part.columns = catalog.checked(
+                part.step_id, part.sql, lambda sql: self.whole(part, sql), part.place
+            )
+            _require_distinct_names(part)
+            is_sound = True
+        part.sql = part.sql if is_sound else ""
+
+    def _name(self, step_id: str) -> str:
+        if self.private_names or step_id in self._contested:
+            return self.platform.quote(f"step_{list(self.context.sources).index(step_id) + 1}_{step_id[:40]}")
+        return self.alias(step_id)
+
+    @cached_property
+    def _contested(self) -> set[str]:
+        """The ids that cannot name their CTEs, as each would hide a table from a step that does not take it."""
+        trial = Fusion(self.context, private_names=True)
+        for step_id in self.context.sources:
+            with collected([]):
+                trial.built(step_id)
+        folded = [step_id.casefold() for step_id in self.context.sources]
+        contested = {name for name in folded if folded.count(name) > 1 or len(name) > 60}
+        for part in trial.parts.values():
+            contested |= set(_table_words(part)) - {other.casefold() for other in part.reads}
+        return {step_id for step_id in self.context.sources if step_id.casefold() in contested}
+
+
+def _table_words(part: Part) -> Iterator[str]:
+    if part.table and not part.table.schema:
+        yield part.table.name.casefold()
+    for sql, _ in part.fragments:
+        if re.search(r"\b(?:from|table)\b", sql, re.IGNORECASE):
+            yield from re.findall(r"(?<![.\w])\w+", sql.casefold())
+            yield from re.findall(r'"([^"]+)"', sql.casefold())
+
+
+def _require_distinct_names(part: Part) -> None:
+    seen = set()
+    for column in part.columns or ():
+        if column.name.casefold() in seen:
+            raise EltError(
+                f"step {part.step_id} gives two columns named {column.name}", "rename or drop one", part.where
+            )
+        seen.add(column.name.casefold())

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from eltmaestro_provider.errors import EltError
+from contextlib import suppress
+
+from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.platforms.platform import Platform
-from eltmaestro_provider.steps.base.context import RunContext, StepContext
-from eltmaestro_provider.steps.base.step import OnConnection
+from eltmaestro_provider.steps.base.catalog import Catalog, Unmapped, always
+from eltmaestro_provider.steps.base.context import Connected, RunContext, StepContext
 from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.variables.script import split_script
 
@@ -22,9 +24,15 @@ def check_query(context: StepContext, text: Text, platform: Platform) -> str:
     return context.resolver.sql(text, platform.syntax) if text.has_jinja else one_query(context, text, platform)
 
 
-def query_texts(context: RunContext, step: OnConnection, text: Text, limit: int) -> list[tuple[str | None, ...]]:
+def inspect_query(context: StepContext, step_id: str, text: Text, catalog: Catalog) -> None:
+    sql, where = one_query(context, text, catalog.session.platform), text.where or Location(step_id)
+    with suppress(Unmapped):
+        catalog.checked(step_id, sql, str, always(where))
+
+
+def query_texts(context: RunContext, step: Connected, text: Text, limit: int) -> list[tuple[str | None, ...]]:
     sql = one_query(context, text, context.platform_at(step))
     context.show(sql)
-    session = context.session(step.connection)
+    session = context.session(next(iter(step.connections), None))
     context.wait_for_writers(session, sql)
     return session.texts(sql, limit)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.optimizer.scope import Scope, traverse_scope, walk_in_scope
 
 from eltmaestro_provider.errors import Location
 from eltmaestro_provider.platforms.platform import TableName
 from eltmaestro_provider.steps.base.markers import marked_in
 from eltmaestro_provider.steps.base.writes import Effect, Reading, Write, may_be_same
+from eltmaestro_provider.windows.grains import Grain
 
 _FILTERS = (exp.Where, exp.Having, exp.Qualify, exp.Join)
 _WORDS_AFTER_FROM = re.compile(r"\b(?:from|join)\s+([\w.]+)", re.IGNORECASE)
@@ -23,7 +26,7 @@ _INSERT_SELECT = re.compile(r"\binsert\s+into\s+([\w.]+).*\bselect\b", re.IGNORE
 logging.getLogger("sqlglot").addFilter(lambda record: "unsupported syntax" not in record.getMessage())
 
 
-def _parse(sql: str, dialect: str) -> exp.Expr | None:
+def parse_sql(sql: str, dialect: str) -> exp.Expr | None:
     try:
         tree = sqlglot.parse_one(sql, dialect=dialect)
     except (sqlglot.errors.SqlglotError, RecursionError):
@@ -31,14 +34,85 @@ def _parse(sql: str, dialect: str) -> exp.Expr | None:
     return None if isinstance(tree, exp.Command) else tree
 
 
+def scopes_of(tree: exp.Expr | None) -> list[Scope]:
+    """Inner ones first. None at all for a query whose sources sqlglot cannot tell apart."""
+    try:
+        scopes = traverse_scope(tree) if isinstance(tree, exp.Query) else []
+        return [scope for scope in scopes if scope.selected_sources is not None]
+    except sqlglot.errors.SqlglotError:
+        return []
+
+
 def read_query(sql: str, dialect: str) -> Reading:
-    tree = _parse(sql, dialect)
-    return _reading(tree) if tree else _guessed_reading(sql)
+    tree = parse_sql(sql, dialect)
+    return replace(_reading(tree), partial_sums=tuple(_partial_sums(tree))) if tree else _guessed_reading(sql)
+
+
+def derived_names(sql: str, dialect: str, names: set[str]) -> set[str] | None:
+    """The casefolded names, and each alias whose value is made from one. None if the SQL cannot be read."""
+    tree = parse_sql(sql, dialect)
+    if tree is None:
+        return None
+    derived = set(names)
+
+    def is_derived(item: exp.Expr) -> bool:
+        values = item.walk(prune=lambda node: isinstance(node, exp.Count))
+        return any(isinstance(node, exp.Column) and node.name.casefold() in derived for node in values)
+
+    # A name is also given by position: by the first branch of a union, or by a list after a table's alias.
+    naming = [(alias.alias, alias.this) for alias in tree.find_all(exp.Alias)]
+    for union in tree.find_all(exp.Union):
+        naming += zip(union.left.named_selects, union.right.selects, strict=False)
+    for query in tree.find_all(exp.CTE, exp.Subquery):
+        naming += zip(query.alias_column_names, getattr(query.this, "selects", ()), strict=False)
+    while fresh := {name.casefold() for name, value in naming if is_derived(value)} - derived:
+        derived |= fresh
+    return derived
+
+
+def _partial_sums(tree: exp.Expr) -> Iterator[tuple[str, Grain | None]]:
+    aliases = {alias.alias.casefold(): alias.this for alias in tree.find_all(exp.Alias)}
+    filters: dict[int, set[tuple[str, str]]] = {}
+    for scope in scopes_of(tree):
+        # A window in a subquery only picks whole groups, so only FROM and WHERE count.
+        inner = (*(source for _, source in scope.selected_sources.values()), *scope.set_operation_scopes)
+        filters[id(scope)] = found = set().union(*(filters.get(id(source), ()) for source in inner))
+        nodes = list(walk_in_scope(scope.expression))
+        for literal in (node for node in nodes if isinstance(node, exp.Literal) and node.find_ancestor(*_FILTERS)):
+            column = (literal.find_ancestor(exp.Predicate) or literal).find(exp.Column)
+            found.update((name, column.name.casefold() if column else "") for name in marked_in(literal.name))
+        adds_up = any(
+            isinstance(node, exp.Sum | exp.Count | exp.Avg) and not node.find_ancestor(exp.Window) for node in nodes
+        )
+        if adds_up and (group := scope.expression.args.get("group")):
+            selects = scope.expression.expressions
+            keys = [
+                selects[int(key.name) - 1] if key.is_int and 0 < int(key.name) <= len(selects) else key
+                for key in group.expressions
+            ]
+            keys = keys or [item for item in selects if not item.find(exp.AggFunc)]
+            for name, column_name in found:
+                periods = [period for key in keys if (period := _period(key, column_name, aliases))]
+                if all(isinstance(period, Grain) for period in periods):
+                    yield name, min((p for p in periods if isinstance(p, Grain)), key=list(Grain).index, default=None)
+
+
+def _period(key: exp.Expr, column: str, aliases: dict[str, exp.Expr]) -> Grain | bool:
+    """The period to which a group key cuts the column. True for another use of the column, and False for none."""
+    key = key.unalias()
+    if isinstance(key, exp.Column) and key.name.casefold() != column and key.name.casefold() in aliases:
+        others = {name: value for name, value in aliases.items() if name != key.name.casefold()}
+        return _period(aliases[key.name.casefold()], column, others)
+    if not any(part.name.casefold() == column for part in key.find_all(exp.Column)):
+        return False
+    if (cut := key.find(exp.DateTrunc, exp.TimestampTrunc)) and (unit := cut.text("unit").upper()) in Grain.__members__:
+        return Grain(unit)
+    return Grain.DAY if isinstance(key, exp.Cast) and key.is_type("date") else True
 
 
 def statement_writes(sql: str, dialect: str, where: Location, allows_duplicates: bool) -> Iterator[Write]:
     write = partial(Write, where=where, allows_duplicates=allows_duplicates)
-    tree = _parse(sql, dialect)
+    tree = parse_sql(sql, dialect)
     if tree is None:
         if (insert := _INSERT_SELECT.match(sql)) and not re.search(r"\bconflict\b|\bexists\b", sql, re.IGNORECASE):
             yield write(_dotted(insert[1]), Effect.APPEND, reading=partial(_guessed_reading, sql))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -13,10 +13,12 @@ from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute
 from eltmaestro_provider.elements.kinds import BOOLEAN, COUNT, DURATION, NAMES, TEXT, matching
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.ledger.records import StepSuccess
+from eltmaestro_provider.ledger.records import StepSuccess, TestResult
 from eltmaestro_provider.steps.base.writes import Write
 
 if TYPE_CHECKING:
+    from eltmaestro_provider.platforms.session import Session
+    from eltmaestro_provider.steps.base.catalog import CatalogOf
     from eltmaestro_provider.steps.base.context import RunContext, StepContext
     from eltmaestro_provider.steps.base.fusion import Fusion
 
@@ -94,6 +96,9 @@ class RowStep(Step, ABC):
     def select(self, fusion: Fusion) -> str:
         """A query for the step's rows."""
 
+    def clean_up(self, context: StepContext, job_name: str, session: Callable[[], Session]) -> None:
+        """Remove what the step stored for several tasks, in this run or in one that was cut short."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Action(Step, ABC):
@@ -140,6 +145,13 @@ class Action(Step, ABC):
 
     def check(self, context: StepContext) -> None:
         self.render(context)
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        """Check the step against the catalog, and tell the catalog what it will change. Nothing is run."""
+
+    @property
+    def declared_tests(self) -> Sequence[TestResult]:
+        return ()
 
     def writes(self, context: StepContext) -> Iterable[Write]:
         """What the step does to tables, for the checks that follow rows from step to step."""

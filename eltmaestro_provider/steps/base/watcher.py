@@ -8,14 +8,13 @@ from datetime import timedelta
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import attribute
-from eltmaestro_provider.elements.kinds import DURATION, Kind, choice
+from eltmaestro_provider.elements.kinds import DURATION, choice
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.step import OnConnection, Outcome
 
 MAX_WATCHED_ROWS = 100_000
 _LAST_LOOK = timedelta(minutes=1)
-VALUES = Kind(lambda text: tuple(value.strip() for value in text.split(",")))
 
 
 class OnTimeout(StrEnum):

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from eltmaestro_provider.elements.kinds import one_of
 from eltmaestro_provider.errors import Location
 from eltmaestro_provider.platforms.platform import TableName
+from eltmaestro_provider.windows.grains import Grain
 from eltmaestro_provider.windows.names import Bounds
 
 ALLOWS_DUPLICATES = one_of({"refuse": False, "allow": True})
@@ -31,6 +32,8 @@ class Reading:
     tables: tuple[TableName, ...] = ()
     chosen_by: frozenset[str] = frozenset()
     """The window and watermark variables that choose the rows."""
+    partial_sums: tuple[tuple[str, Grain | None], ...] = ()
+    """Sums over rows that a variable chose, each with the period that its groups are cut to, if any."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ class Write:
     """A callable, because it costs a parse that most jobs never need."""
     window: Bounds | None = None
     allows_duplicates: bool = False
+    replaces_by_key: bool = False
+    needs_all_rows: bool = False
+    """Keys that the input lacks are taken to be gone."""
 
 
 def may_be_same(one: TableName, other: TableName) -> bool:

@@ -1,0 +1,41 @@
+"""A task's lineage, for Airflow's OpenLineage provider."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from eltmaestro_provider.steps.base.catalog import Dataset, Lineage
+
+
+def is_wanted() -> bool:
+    if find_spec("airflow.providers.openlineage") is None:
+        return False
+    from airflow.providers.openlineage import conf
+
+    return not conf.is_disabled()
+
+
+def operator_lineage(flows: Sequence[tuple[str, str, Lineage]]) -> Any:
+    """Each flow comes with the namespace and the name of its database."""
+    from airflow.providers.openlineage.extractors import OperatorLineage
+    from openlineage.client import event_v2
+    from openlineage.client.facet_v2 import column_lineage_dataset as facet
+
+    inputs: dict[tuple[str, str], Any] = {}
+    outputs = []
+    for namespace, database, flow in flows:
+
+        def named(dataset: Dataset, namespace: str = namespace, database: str = database) -> tuple[str, str]:
+            return ("file", dataset.name) if dataset.is_file else (namespace, f"{database}.{dataset.name}")
+
+        inputs |= {named(dataset): event_v2.Dataset(*named(dataset)) for dataset in flow.inputs}
+        fields = {
+            name: facet.Fields([facet.InputField(*named(dataset), column) for dataset, column in origins])
+            for name, origins in flow.columns.items()
+        }
+        outputs.append(
+            event_v2.Dataset(*named(flow.output), facets={"columnLineage": facet.ColumnLineageDatasetFacet(fields)})
+        )
+    return OperatorLineage(inputs=list(inputs.values()), outputs=outputs)

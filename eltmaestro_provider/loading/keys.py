@@ -1,0 +1,83 @@
+"""Keys that may be NULL, and that may come twice."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.loading.load import Order
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.session import Session
+
+RANK = "eltmaestro_rank"
+
+
+@dataclass(frozen=True)
+class KeyMatch:
+    """The rows of `s` in which just these keys are NULL, and how they find their like in `t`.
+
+    IS NOT DISTINCT FROM would force a nested loop, so each pattern of NULLs gets plain equalities of its own.
+    """
+
+    keys: Sequence[str]
+    nulls: Sequence[bool]
+
+    @property
+    def rows(self) -> str:
+        return " AND ".join(f"s.{key} IS {'' if null else 'NOT '}NULL" for key, null in self._pairs)
+
+    @property
+    def same_key(self) -> str:
+        return " AND ".join(f"t.{key} IS NULL" if null else f"t.{key} = s.{key}" for key, null in self._pairs)
+
+    @property
+    def _pairs(self) -> list[tuple[str, bool]]:
+        return list(zip(self.keys, self.nulls, strict=True))
+
+
+def key_matches(session: Session, source: str, keys: Sequence[str]) -> list[KeyMatch]:
+    """One for each pattern of NULLs that the source has."""
+    quoted = list(map(session.platform.quote, keys))
+    tests = ", ".join(f"{key} IS NULL" for key in quoted)
+    return [KeyMatch(quoted, nulls) for nulls in sorted(session.rows(f"SELECT DISTINCT {tests} FROM {source} AS s"))]
+
+
+def first_per_key(platform: Platform, source: str, keys: Sequence[str], order: Sequence[Order], names: str) -> str:
+    """`source` has its alias, and `names` is the select list."""
+    ordering = ", ".join(f"{platform.quote(o.column)} {'DESC' if o.descending else 'ASC'} NULLS LAST" for o in order)
+    window = f"PARTITION BY {', '.join(map(platform.quote, keys))}" + (f" ORDER BY {ordering}" if order else "")
+    ranked = f"SELECT *, row_number() OVER ({window}) AS {RANK} FROM {source}"
+    return f"SELECT {names}\nFROM ({ranked}) AS ranked\nWHERE {RANK} = 1"
+
+
+def one_row_per_key(
+    session: Session,
+    source: str,
+    keys: Sequence[str],
+    order: Sequence[Order],
+    names: Sequence[str],
+    *,
+    repeats: bool = False,
+) -> str:
+    """A table or subquery. `repeats` lets rows that are the same in every column pass as one."""
+    platform = session.platform
+    quoted = list(map(platform.quote, keys))
+    as_text = ", ".join(f"CAST({key} AS text)" for key in quoted)
+    repeated = session.rows(
+        f"SELECT count(*), {as_text} FROM {source} AS s GROUP BY {', '.join(quoted)} HAVING count(*) > 1 LIMIT 1"
+    )
+    if not repeated:
+        return source
+    listed = ", ".join(map(platform.quote, names))
+    if order:
+        first = session.stage_query(first_per_key(platform, f"{source} AS s", keys, order, listed))
+        session.prepare_stage(first)
+        return platform.table(first)
+    if repeats:
+        distinct = session.stage_query(f"SELECT DISTINCT {listed} FROM {source} AS s")
+        session.prepare_stage(distinct)
+        return one_row_per_key(session, platform.table(distinct), keys, order, names)
+    count, *values = repeated[0]
+    key = ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in zip(keys, values, strict=True))
+    raise EltError(f"{count} input rows have the key {key}", "set orderBy to say which comes first")

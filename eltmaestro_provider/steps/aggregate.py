@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
+from eltmaestro_provider.elements.kinds import NAMES
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.step import STEP_ID
+from eltmaestro_provider.steps.base.transform import OneInput, OutputColumn, select_list
+from eltmaestro_provider.variables.resolver import Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Having(Element):
+    """Keeps only the groups that meet a condition."""
+
+    tag = "having"
+    condition: Text = body("A SQL condition on aggregates of the input's columns.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregate(OneInput):
+    """One row for each group: the `groupBy` columns, and then the `<column>` children."""
+
+    tag = "aggregate"
+    group_by: tuple[str, ...] = attribute(NAMES, "The columns to group by. Without them, all rows are one group.", ())
+    changed: str | None = attribute(
+        STEP_ID, "Compute, whole, only the groups that this step's rows are in.", None, resolved=Resolved.NEVER
+    )
+    columns: tuple[OutputColumn, ...] = child(OutputColumn, ())
+    having: Having | None = child(Having, None)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.source, self.changed) if self.changed else (self.source,)
+
+    def select(self, fusion: Fusion) -> str:
+        if not (self.columns or self.group_by):
+            raise EltError("<aggregate> gives no columns", "add groupBy or a <column>")
+        groups = [fusion.column(self.source, name) for name in self.group_by]
+        items = [*groups, *(column.item(fusion, (self.source,)) for column in self.columns)]
+        lines = [select_list(items), f"FROM {self._rows(fusion, groups)}"]
+        lines += [f"GROUP BY {', '.join(groups)}"] if groups else []
+        lines += [f"HAVING {fusion.expression(self.having.condition)}"] if self.having else []
+        return "\n".join(lines)
+
+    def _rows(self, fusion: Fusion, groups: Sequence[str]) -> str:
+        if self.changed is None:
+            return fusion.relation(self.source)
+        if not groups:
+            raise EltError("changed has no effect without groupBy", "remove it")
+        rows, touched = fusion.name_of(self.source), fusion.name_of(self.changed)
+        pairs = [
+            (f"s.{group}", f"c.{fusion.column(self.changed, name)}")
+            for group, name in zip(groups, self.group_by, strict=True)
+        ]
+
+        def among(comparison: str, only: str = "") -> str:
+            same = " AND ".join(f"{own} {comparison} {other}" for own, other in pairs)
+            return f"EXISTS (SELECT 1 FROM {touched} AS c WHERE {only}{same})"
+
+        # Groups with a NULL come apart, since one comparison for both would force a nested loop on all rows.
+        own_null, other_null = (" OR ".join(f"{side} IS NULL" for side in sides) for sides in zip(*pairs, strict=True))
+        without_null = f"SELECT * FROM {rows} AS s WHERE {among('=')}"
+        with_null = f"SELECT * FROM {rows} AS s WHERE ({own_null}) AND "
+        with_null += among("IS NOT DISTINCT FROM", f"({other_null}) AND ")
+        return f"(\n  {without_null}\n  UNION ALL\n  {with_null}\n) AS {fusion.alias(self.source)}"
+
+
+STEP = Aggregate

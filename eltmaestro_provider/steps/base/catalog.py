@@ -1,0 +1,146 @@
+"""A connection's tables as they will be when a step runs: the live catalog, with what earlier steps will have made."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from eltmaestro_provider.errors import EltError, Location
+from eltmaestro_provider.loading.tables import table_identity, typed_nulls
+from eltmaestro_provider.platforms.columns import Column, match_column
+from eltmaestro_provider.platforms.platform import TableName
+from eltmaestro_provider.platforms.session import DatabaseError, Session
+
+
+class Unmapped(Exception):
+    """Some columns cannot be known, for a reason that has been reported."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    is_file: bool = False
+
+
+@dataclass(frozen=True)
+class Lineage:
+    step_id: str
+    output: Dataset
+    inputs: Sequence[Dataset]
+    columns: Mapping[str, Sequence[tuple[Dataset, str]]]
+    """For each column written, the columns that its value comes from."""
+
+
+@dataclass
+class Catalog:
+    session: Session
+    findings: list[EltError] = field(default_factory=list)
+    lineage: list[Lineage] = field(default_factory=list)
+    files: dict[TableName, str] = field(default_factory=dict)
+    """The paths that temporary tables stand for."""
+    in_doubt: bool = False
+    """The SQL holds stand-ins, so of its faults only the names can be trusted."""
+    opaque_texts: list[str] = field(default_factory=list)
+    """Earlier steps whose effects are unknown. A table that they mention may exist by then."""
+    _planned: dict[str, list[Column] | None] = field(default_factory=dict)
+
+    def columns(self, table: TableName) -> list[Column]:
+        """Empty if there will be no such table."""
+        planned = self._planned.get(table_identity(self.session, table), ())
+        if planned is None:
+            raise Unmapped
+        return planned or self.session.columns(table)
+
+    def plan(self, table: TableName, columns: Sequence[Column] | None, *, replace: bool = False) -> None:
+        """The table will have these columns too or, with None, columns that cannot be known."""
+        identity = table_identity(self.session, table)
+        stored = [] if replace else self._planned.get(identity) or self.session.columns(table)
+        added = [column for column in columns or () if not match_column(column.name, stored)]
+        self._planned[identity] = None if columns is None and not stored else [*stored, *added]
+
+    def describe(self, sql: str) -> list[Column]:
+        """The database judges the query, with typed empty rows in place of the tables that are still to be made."""
+        from eltmaestro_provider.steps.base.sql_columns import QueryColumns
+
+        platform = self.session.platform
+        tables = QueryColumns(sql, platform, lambda table: None).tables()
+        for table, start, end, has_alias in sorted(tables, key=lambda found: -found[1]):
+            columns = self.columns(table)
+            if table_identity(self.session, table) in self._planned:
+                alias = "" if has_alias else f" AS {platform.quote(table.name)}"
+                sql = f"{sql[:start]}({typed_nulls(platform, columns)}){alias}{sql[end:]}"
+            elif not columns and any(
+                re.search(rf"\b{re.escape(table.name)}\b", text, re.I) for text in self.opaque_texts
+            ):
+                raise Unmapped
+        return self.session.describe(sql)
+
+    def checked(
+        self, step_id: str, sql: str, whole: Callable[[str], str], place: Callable[[int], Location]
+    ) -> tuple[str, list[Column]]:
+        """Report every fault of a step's SQL. Returns it with NULL for each bad name, so later steps can be checked.
+
+        `whole` puts the SQL after the steps that it reads, and `place` finds an offset of it in the job file.
+        """
+        from eltmaestro_provider.steps.base.sql_columns import QueryColumns
+
+        try:
+            return sql, self.describe(whole(sql))
+        except DatabaseError as error:
+            failure = error
+        offset = whole(sql).rindex(sql)
+        found = QueryColumns(whole(sql), self.session.platform, self.names).bad_names()
+        bad = sorted((name for name in found if name.start >= offset), key=lambda name: -name.start)
+        if not bad:
+            if not self.in_doubt:
+                self.findings.append(
+                    EltError(
+                        f"step {step_id}: {failure.cause}",
+                        failure.remedy,
+                        place(fault_offset(failure, whole(sql)) - offset),
+                    )
+                )
+            raise Unmapped
+        for name in bad:
+            self.findings.append(EltError(f"step {step_id}: {name.cause}", name.remedy, place(name.start - offset)))
+        for name in bad:
+            sql = f"{sql[: name.start - offset]}(NULL){sql[name.end - offset :]}"
+        self.in_doubt = True
+        try:
+            return sql, self.describe(whole(sql))
+        except DatabaseError:
+            raise Unmapped from None
+
+    def names(self, table: TableName) -> list[str] | None:
+        return [column.name for column in self.columns(table)] or None
+
+    def dataset(self, table: TableName) -> Dataset:
+        if path := next((path for stage, path in self.files.items() if stage.name == table.name), None):
+            return Dataset(path, is_file=True)
+        return Dataset(str(TableName(table.name, table.schema or self.session.current_names()[1])))
+
+    def trace(self, step_id: str, table: TableName, sql: str, names: Sequence[str] = ()) -> None:
+        """Note that the query's rows go to the table, under `names` if these are not their own."""
+        from eltmaestro_provider.steps.base.sql_columns import QueryColumns
+
+        query = QueryColumns(sql, self.session.platform, self.names)
+        inputs = dict.fromkeys(self.dataset(read) for read, *_ in query.tables())
+        columns = {
+            names[number] if number < len(names) else name: sorted(((self.dataset(t), c) for t, c in origins), key=str)
+            for number, (name, origins) in enumerate(query.outputs() or ())
+        }
+        self.lineage.append(Lineage(step_id, self.dataset(table), list(inputs), columns))
+
+
+CatalogOf = Callable[[str | None], Catalog]
+"""The catalog of a connection or, with None, of the job's own."""
+
+
+def always(where: Location) -> Callable[[int], Location]:
+    return lambda offset: where
+
+
+def fault_offset(error: DatabaseError, sql: str) -> int:
+    """The end of the line that the database blames, or -1."""
+    return -1 if error.line is None else len("\n".join(sql.split("\n")[: error.line + 1])) - 1

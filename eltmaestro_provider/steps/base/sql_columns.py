@@ -1,0 +1,175 @@
+"""Following the columns of a query back to its tables: for lineage, and to name every column that is not there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+from sqlglot.optimizer.scope import Scope, walk_in_scope
+
+from eltmaestro_provider.errors import suggest
+from eltmaestro_provider.platforms.platform import Platform, TableName
+from eltmaestro_provider.steps.base.sql_analysis import parse_sql, scopes_of
+
+Origin = tuple[TableName, str]
+Outputs = list[tuple[str, frozenset[Origin]]]
+Lookup = Callable[[TableName], Sequence[str] | None]
+"""A table's column names, or None if they are not known."""
+
+
+@dataclass(frozen=True)
+class BadName:
+    cause: str
+    remedy: str
+    start: int
+    end: int
+
+
+def _span(parts: Sequence[exp.Expr]) -> tuple[int, int]:
+    return parts[0].meta.get("start", 0), parts[-1].meta.get("end", -1) + 1
+
+
+def table_name(platform: Platform, table: exp.Table) -> TableName:
+    parts = (part.name if part.args.get("quoted") else platform.fold(part.name) for part in reversed(table.parts))
+    return TableName(*parts)
+
+
+class QueryColumns:
+    """SQL that sqlglot cannot read has no tables, outputs or bad names."""
+
+    def __init__(self, sql: str, platform: Platform, lookup: Lookup) -> None:
+        self._platform = platform
+        self._lookup = lookup
+        self._scopes = scopes_of(parse_sql(sql, platform.dialect))
+        self._scope_of = {id(scope.expression): scope for scope in self._scopes}
+        self._outputs: dict[int, Outputs | None] = {}
+
+    def tables(self) -> Iterator[tuple[TableName, int, int, bool]]:
+        """Each table that is read, where its name stands in the text, and whether it has an alias."""
+        for scope in self._scopes:
+            for table in scope.tables:
+                if isinstance(table.this, exp.Identifier) and not isinstance(
+                    scope.sources.get(table.alias_or_name), Scope
+                ):
+                    yield table_name(self._platform, table), *_span(table.parts), bool(table.alias)
+
+    def outputs(self) -> Outputs | None:
+        return self._of_scope(self._scopes[-1]) if self._scopes else None
+
+    def bad_names(self) -> list[BadName]:
+        found = []
+        for scope in (scope for scope in self._scopes if isinstance(scope.expression, exp.Select)):
+            aliases = {item.alias.casefold(): item for item in scope.expression.expressions if item.alias}
+            joins = scope.expression.args.get("joins") or ()
+            merged = {name.name.casefold() for join in joins for name in join.args.get("using") or ()}
+            for column in walk_in_scope(scope.expression):
+                if (
+                    not isinstance(column, exp.Column)
+                    or column.is_star
+                    or (holders := self._holders(scope, column)) is None
+                ):
+                    continue
+                alias = None if column.table else aliases.get(column.name.casefold())
+                if (
+                    alias is not None
+                    and column.find_ancestor(exp.Alias) is not alias
+                    and (not holders or column.find_ancestor(exp.Order))
+                ):
+                    continue
+                spelt = ".".join(part.name for part in column.parts)
+                if not holders:
+                    known = [name for outputs in self._sources(scope).values() for name, _ in outputs or ()]
+                    found.append(BadName(f"unknown column {spelt}", suggest(column.name, known), *_span(column.parts)))
+                elif len(holders) > 1 and column.name.casefold() not in merged:
+                    remedy = "write " + " or ".join(f"{holder}.{column.name}" for holder in holders)
+                    found.append(BadName(f"column {spelt} is ambiguous", remedy, *_span(column.parts)))
+        return found
+
+    def _sources(self, scope: Scope) -> dict[str, Outputs | None]:
+        return {name: self._of_source(node, source) for name, (node, source) in scope.selected_sources.items()}
+
+    def _of_source(self, node: exp.Expr, source: exp.Expr | Scope) -> Outputs | None:
+        if isinstance(source, Scope):
+            return self._of_scope(source)
+        if not (isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier)) or node.alias_column_names:
+            return None
+        table = table_name(self._platform, source)
+        names = self._lookup(table)
+        return None if names is None else [(name, frozenset({(table, name)})) for name in names]
+
+    def _holders(self, scope: Scope, column: exp.Column) -> dict[str, frozenset[Origin]] | None:
+        """The sources that have the column, in the nearest scope where any does. None if that cannot be told."""
+        visible: Scope | None = scope
+        while visible:
+            sources = self._sources(visible)
+            named = {
+                name: outputs for name, outputs in sources.items() if column.table.casefold() in ("", name.casefold())
+            }
+            if None in named.values():
+                return None
+            holders = {
+                source: origins
+                for source, outputs in named.items()
+                for name, origins in outputs or ()
+                if self._is_same(name, column)
+            }
+            if holders or (column.table and named):
+                return holders
+            visible = visible.parent if visible.can_be_correlated or visible.is_subquery else None
+        return {}
+
+    def _is_same(self, stored: str, column: exp.Column) -> bool:
+        if not self._platform.names_keep_case:
+            return stored.casefold() == column.name.casefold()
+        return stored == (column.name if column.this.args.get("quoted") else self._platform.fold(column.name))
+
+    def _of_scope(self, scope: Scope) -> Outputs | None:
+        if id(scope) not in self._outputs:
+            self._outputs[id(scope)] = None  # A recursive query meets itself here.
+            outputs = self._selected(scope)
+            if outputs is not None:
+                renamed = zip(scope.outer_columns, outputs, strict=False)
+                outputs = [(name, origins) for name, (_, origins) in renamed] + outputs[len(scope.outer_columns) :]
+            self._outputs[id(scope)] = outputs
+        return self._outputs[id(scope)]
+
+    def _selected(self, scope: Scope) -> Outputs | None:
+        query = scope.expression
+        if isinstance(query, exp.SetOperation):
+            left, right = (self._of_query(side) for side in (query.left, query.right))
+            if left is None or right is None or not isinstance(query, exp.Union):
+                return left
+            return [(name, origins | others) for (name, origins), (_, others) in zip(left, right, strict=False)]
+        if not isinstance(query, exp.Select):
+            return None
+        outputs: Outputs = []
+        for item in query.expressions:
+            if not item.is_star:
+                outputs.append((self._output_name(item), self._origins(scope, item, dict(outputs))))
+                continue
+            table = item.table.casefold() if isinstance(item, exp.Column) else ""
+            for name, columns in self._sources(scope).items():
+                if table in ("", name.casefold()):
+                    if columns is None:
+                        return None
+                    outputs += columns
+        return outputs
+
+    def _output_name(self, item: exp.Expr) -> str:
+        identifier = item.args.get("alias") or item.find(exp.Identifier)
+        is_quoted = identifier is not None and identifier.args.get("quoted")
+        return item.alias_or_name if is_quoted else self._platform.fold(item.alias_or_name)
+
+    def _of_query(self, query: exp.Expr) -> Outputs | None:
+        scope = self._scope_of.get(id(query.unnest()))
+        return self._of_scope(scope) if scope else None
+
+    def _origins(self, scope: Scope, item: exp.Expr, earlier: dict[str, frozenset[Origin]]) -> frozenset[Origin]:
+        origins: set[Origin] = set()
+        for node in walk_in_scope(item):
+            if isinstance(node, exp.Column):
+                origins.update(*(self._holders(scope, node) or {"": earlier.get(node.name, frozenset())}).values())
+            elif isinstance(node, exp.Query):
+                origins.update(*(found for _, found in self._of_query(node) or ()))
+        return frozenset(origins)

@@ -1,0 +1,131 @@
+"""What transforms share."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body
+from eltmaestro_provider.elements.kinds import NAMES, TEXT, Kind, matching
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.loading.load import Order
+from eltmaestro_provider.platforms.columns import NUMBERS, TIMES, Column, Family, match_column
+from eltmaestro_provider.steps.base.context import StepContext
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.step import STEP_ID, RowStep
+from eltmaestro_provider.variables.resolver import Text
+
+SQL_TYPE = matching(
+    r"[A-Za-z][A-Za-z0-9_ .]*(\([0-9, ]+\))?[A-Za-z \[\]]*",
+    "write a SQL type, such as text or decimal(12,2)",
+    sample="text",
+)
+_ORDER = re.compile(r'\s*(?:"((?:[^"]|"")+)"|(\w+))(?:\s+(asc|desc))?(?:\s+nulls\s+last)?\s*(?:,|\s|$)', re.IGNORECASE)
+
+
+def _parse_order(text: str) -> tuple[Order, ...]:
+    if not text.strip() or _ORDER.sub("", text).strip() or re.search(r"\bnulls\s+first\b", text, re.IGNORECASE):
+        raise EltError(f"{text!r} is not a list of columns", "write it like `changed desc, id`; NULLs come last")
+    return tuple(
+        Order(quoted.replace('""', '"') or bare, direction.lower() == "desc")
+        for quoted, bare, direction in _ORDER.findall(text)
+    )
+
+
+ORDER = Kind(_parse_order)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputColumn(Element):
+    """A column of the step's rows."""
+
+    tag = "column"
+    name: str = attribute(TEXT, "Its name.")
+    type: str | None = attribute(SQL_TYPE, "A SQL type to cast it to.", None)
+    expression: Text | None = body("A SQL expression. Without one, the input's column of this name.", None)
+
+    def item(self, fusion: Fusion, input_ids: Sequence[str]) -> str:
+        """Its entry in a select list."""
+        if self.expression:
+            value = fusion.expression(self.expression)
+        else:
+            holders = (step_id for step_id in input_ids if match_column(self.name, fusion.columns_of(step_id) or ()))
+            value = fusion.column(next(holders, input_ids[0]), self.name)
+            fusion.part.fragments.append((value, self.where))
+        # A plain name folds as it would in SQL, so that later expressions can use it without quotes.
+        name = fusion.platform.quote(fusion.platform.fold(self.name) if self.name.isidentifier() else self.name)
+        if not self.expression and self.type is None:
+            return f"{value} AS {value}" if fusion.catalog else value
+        return f"CAST({value} AS {self.type}) AS {name}" if self.type else f"{value} AS {name}"
+
+
+def select_list(items: Iterable[str]) -> str:
+    return "SELECT\n  " + ",\n  ".join(items)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform(RowStep, ABC):
+    def check(self, context: StepContext) -> None:
+        """Only this step's own texts are resolved: each input is a stand-in."""
+        Fusion.of_stand_ins(context, self).built(self.id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneInput(Transform, ABC):
+    source: str = attribute(STEP_ID, "The step that gives the rows.", resolved=Resolved.NEVER, xml_name="from")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.source,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeveralInputs(Transform, ABC):
+    sources: tuple[str, ...] = attribute(NAMES, "Two or more steps.", resolved=Resolved.NEVER, xml_name="from")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.sources
+
+    def check(self, context: StepContext) -> None:
+        if len(self.sources) < 2:
+            raise EltError(
+                f"<{self.tag}> needs two different steps in from", "to use a table twice, read it in two steps"
+            )
+        super().check(context)
+
+    def aligned(self, fusion: Fusion) -> list[str]:
+        """A query for each input, with the first one's columns in its order."""
+        first, *others = (fusion.columns_of(step_id) for step_id in self.sources)
+        if first is None:
+            return [f"SELECT * /* by name */ FROM {fusion.relation(step_id)}" for step_id in self.sources]
+        mismatches = [
+            mismatch
+            for step_id, columns in zip(self.sources[1:], others, strict=True)
+            for mismatch in _mismatches(self.sources[0], first, step_id, columns or [])
+        ]
+        if mismatches:
+            raise EltError(
+                f"the inputs of {self.id} do not match: {'; '.join(mismatches)}", "align them with a <function>"
+            )
+        return [
+            f"SELECT {', '.join(fusion.column(step_id, column.name) for column in first)} FROM {fusion.relation(step_id)}"
+            for step_id in self.sources
+        ]
+
+
+def _mismatches(first_id: str, first: Sequence[Column], other_id: str, other: Sequence[Column]) -> Iterable[str]:
+    for column in first:
+        twin = match_column(column.name, other)
+        if twin is None:
+            yield f"{other_id} has no column {column.name}"
+        elif not _are_alike(column.family, twin.family):
+            yield f"{column.name} is {column.type} in {first_id} and {twin.type} in {other_id}"
+    yield from (f"{first_id} has no column {column.name}" for column in other if not match_column(column.name, first))
+
+
+def _are_alike(one: Family, other: Family) -> bool:
+    """DuckDB would turn a number into text to make a union fit, and PostgreSQL would refuse."""
+    return one is other or Family.NULL in (one, other) or any({one, other} <= set(kin) for kin in (NUMBERS, TIMES))

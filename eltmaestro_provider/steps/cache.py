@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from eltmaestro_provider.platforms.platform import TableName
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.transform import OneInput
+
+
+def _prefix(job_name: str) -> str:
+    return f"cache_{hashlib.sha256(job_name.encode()).hexdigest()[:16]}_"
+
+
+def _schema(context: StepContext) -> str:
+    return context.platform.fold(context.setting("SYSTEM_BOOKKEEPING_SCHEMA"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cache(OneInput):
+    """Its input, computed once for all the steps that read it."""
+
+    tag = "cache"
+
+    def select(self, fusion: Fusion) -> str:
+        context = fusion.context
+        if fusion.runs and isinstance(context, RunContext) and self.id in context.shared_sources:
+            table = fusion.remembered(partial(self._shared_table, fusion, context))
+            assert table is not None
+            return f"SELECT * FROM {fusion.platform.table(table)}"
+        fusion.part.hint = "MATERIALIZED "
+        return f"SELECT * FROM {fusion.relation(self.source)}"
+
+    def _shared_table(self, fusion: Fusion, context: RunContext, session: Session) -> TableName:
+        """The first task to need the rows stores them. One that step scope gives another window gets its own."""
+        shown = Fusion(context)
+        recipe = (context.claim.run_uuid, context.claim.attempt, shown.query_for(self.source), shown.preparations)
+        digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+        table = TableName(_prefix(context.claim.job) + digest, _schema(context))
+        with session.exclusively(f"cache {table}"):
+            if session.columns(table):
+                context.log.info("Reading the rows that %s has stored", self.id)
+                return table
+            query = fusion.query_for(self.source)
+            with session.transaction():
+                session.create_schema(table)
+            session.execute(context.setting("QUERY_CTAS", TARGET=context.platform.table(table), SELECT_QUERY=query))
+            session.prepare_stage(table)
+        return table
+
+    def clean_up(self, context: StepContext, job_name: str, session: Callable[[], Session]) -> None:
+        for name in session().table_names(_schema(context)):
+            if name.startswith(_prefix(job_name)):
+                table = context.platform.table(TableName(name, _schema(context)))
+                session().execute(context.setting("QUERY_DROP_TABLE", TARGET=table))
+
+
+STEP = Cache

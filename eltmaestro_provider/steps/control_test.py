@@ -1,0 +1,132 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation, localcontext
+from enum import StrEnum
+
+from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
+from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT, choice, matching
+from eltmaestro_provider.errors import EltError, located
+from eltmaestro_provider.ledger.records import TestResult, Verdict
+from eltmaestro_provider.steps.base.catalog import CatalogOf
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_texts
+from eltmaestro_provider.steps.base.step import Action, Outcome
+from eltmaestro_provider.variables.resolver import Text
+
+_PERCENT = matching(
+    r"[0-9]+(\.[0-9]+)?%?", "write a percentage, such as 2 or 0.5", lambda text: Decimal(text.rstrip("%")), "0"
+)
+
+
+class Comparison(StrEnum):
+    EQUAL = "equal"
+    AT_LEAST = "atLeast"
+    AT_MOST = "atMost"
+    METRIC = "metric"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Actual(Element):
+    """The value to judge."""
+
+    tag = "actual"
+    connection: str | None = attribute(TEXT, "An Airflow connection other than the job's.", None)
+    sql: Text = body("A query for one value.")
+
+    @property
+    def connections(self) -> tuple[str, ...]:
+        return (self.connection,) if self.connection and "connection" not in self.deferred else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expected(Actual):
+    """The value to judge it by. A metric has none."""
+
+    tag = "expected"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlTest(Action):
+    """Compares two queries, which may be on different connections. NULL or no row fails."""
+
+    tag = "controlTest"
+    type: Comparison = attribute(
+        choice(Comparison), "How actual must stand to expected.", Comparison.EQUAL, resolved=Resolved.AT_PARSE
+    )
+    tolerance: Decimal = attribute(_PERCENT, "How far it may miss, in percent of expected.", Decimal(0))
+    abort: bool = attribute(BOOLEAN, "Whether a failed test fails the step.", True)
+    group: str | None = attribute(
+        TEXT, "A group to roll up into, such as sales/emea.", None, resolved=Resolved.AT_PARSE
+    )
+    expected: Expected | None = child(Expected, None)
+    actual: Actual = child(Actual)
+
+    @property
+    def _sides(self) -> list[Actual]:
+        return [side for side in (self.expected, self.actual) if side]
+
+    @property
+    def connections(self) -> tuple[str, ...]:
+        return tuple(conn_id for side in self._sides for conn_id in side.connections)
+
+    @property
+    def declared_tests(self) -> list[TestResult]:
+        return [TestResult("", Verdict.NOT_RUN, group=self.group)]
+
+    def render(self, context: StepContext) -> str:
+        if self.expected is None and self.type is not Comparison.METRIC:
+            raise EltError("<controlTest> has no <expected>", 'add it, or use type="metric"')
+        return "\n".join(f"-- {s.tag}\n{check_query(context, s.sql, context.platform_at(s))}\n;" for s in self._sides)
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        for side in self._sides:
+            inspect_query(context, self.id, side.sql, catalog_of(side.connection))
+
+    def run(self, context: RunContext) -> Outcome:
+        *expected_values, actual = (self._value(context, side) for side in self._sides)
+        expected = expected_values[0] if expected_values else None
+        context.show(self.render(context))
+        verdict = self._verdict(expected, actual)
+        context.report_tests([TestResult("", verdict, expected, actual, self.group)])
+        shown = ", ".join(
+            f"{side.tag} {'NULL' if value is None else value}"
+            for side, value in zip(self._sides, (*expected_values, actual), strict=True)
+        )
+        if verdict is Verdict.FAILED and self.abort:
+            within = f", within {self.tolerance}%" if self.tolerance else ""
+            raise EltError(f"the control test failed ({self.type}{within}): {shown}")
+        return Outcome(note=f"{verdict}: {shown}")
+
+    def _value(self, context: RunContext, side: Actual) -> str | None:
+        with located(side.where):
+            rows = query_texts(context, side, side.sql, limit=2)
+            if len(rows) > 1 or (rows and len(rows[0]) != 1):
+                raise EltError(f"<{side.tag}> gives more than one value", "select one row and one column")
+            context.refuse_secret(value := rows[0][0] or "" if rows else "")
+        return value if rows and rows[0][0] is not None else None
+
+    def _verdict(self, expected: str | None, actual: str | None) -> Verdict:
+        if actual is not None and self.type is Comparison.METRIC:
+            return Verdict.RECORDED
+        if actual is None or expected is None:
+            return Verdict.FAILED
+        too_low, too_high = self._misses(expected, actual)
+        fails = (too_low and self.type is not Comparison.AT_MOST) or (too_high and self.type is not Comparison.AT_LEAST)
+        return Verdict.FAILED if fails else Verdict.PASSED
+
+    def _misses(self, expected: str, actual: str) -> tuple[bool, bool]:
+        try:
+            wanted, found = Decimal(expected), Decimal(actual)
+        except InvalidOperation:
+            if self.tolerance:
+                raise EltError("a tolerance needs numbers on both sides", "remove it") from None
+            return actual < expected, actual > expected  # Dates and times are printed so that they sort.
+        if not (wanted.is_finite() and found.is_finite()):
+            return True, True
+        with localcontext(prec=200):
+            slack = abs(wanted) * self.tolerance / 100
+            return found < wanted - slack, found > wanted + slack
+
+
+STEP = ControlTest

@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from eltmaestro_provider.elements.fields import Element, attribute, body, child
+from eltmaestro_provider.elements.kinds import choice
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.transform import OutputColumn, SeveralInputs, select_list
+from eltmaestro_provider.variables.resolver import Text
+
+
+class JoinType(StrEnum):
+    INNER = "inner"
+    LEFT = "left"
+    RIGHT = "right"
+    FULL = "full"
+    CROSS = "cross"
+    SEMI = "semi"
+    ANTI = "anti"
+
+
+_ONLY_FILTER = (JoinType.SEMI, JoinType.ANTI)
+
+
+@dataclass(frozen=True, kw_only=True)
+class On(Element):
+    """How the next input joins those before it."""
+
+    tag = "on"
+    type: JoinType | None = attribute(choice(JoinType), "For this input only.", None)
+    condition: Text | None = body("A SQL condition, with the steps' ids as table names.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join(SeveralInputs):
+    """Joins steps, with one `<on>` for each after the first. Without `<column>` children, it gives all columns."""
+
+    tag = "join"
+    type: JoinType = attribute(choice(JoinType), "How they join.", JoinType.INNER)
+    conditions: tuple[On, ...] = child(On, ())
+    columns: tuple[OutputColumn, ...] = child(OutputColumn, ())
+
+    def select(self, fusion: Fusion) -> str:
+        first, *others = self.sources
+        conditions: Sequence[On | None] = self.conditions or [None] * len(others)
+        if len(conditions) != len(others):
+            raise EltError(
+                f"{len(self.sources)} inputs need {len(others)} <on>, not {len(conditions)}", "give one for each"
+            )
+        kinds = [(on and on.type) or self.type for on in conditions]
+        visible = [first, *(other for other, kind in zip(others, kinds, strict=True) if kind not in _ONLY_FILTER)]
+        lines = [select_list(column.item(fusion, visible) for column in self.columns) if self.columns else "SELECT *"]
+        lines.append(f"FROM {fusion.relation(first)}")
+        filters: list[str] = []
+        for other, on, kind in zip(others, conditions, kinds, strict=True):
+            if (kind is JoinType.CROSS) == bool(on and on.condition):
+                raise EltError(
+                    f"a {kind} join {'takes no' if kind is JoinType.CROSS else 'needs a'} condition", "correct its <on>"
+                )
+            if filters and kind in (JoinType.RIGHT, JoinType.FULL):
+                raise EltError(f"a {kind} join cannot follow a semi or anti join", "make it a step of its own")
+            condition = fusion.expression(on.condition) if on and on.condition else ""
+            if kind in _ONLY_FILTER:
+                exists = f"EXISTS (SELECT 1 FROM {fusion.relation(other)} WHERE {condition})"
+                filters.append(f"NOT {exists}" if kind is JoinType.ANTI else exists)
+            else:
+                lines.append(
+                    f"{kind.upper()} JOIN {fusion.relation(other)}" + (f" ON {condition}" if condition else "")
+                )
+        return "\n".join((*lines, *(f"{'AND' if number else 'WHERE'} {sql}" for number, sql in enumerate(filters))))
+
+
+STEP = Join

@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from eltmaestro_provider.elements.fields import Element, attribute, child
+from eltmaestro_provider.elements.kinds import TEXT, choice
+from eltmaestro_provider.errors import EltError, located
+from eltmaestro_provider.loading.row_hash import canonical_text
+from eltmaestro_provider.platforms.columns import Column, require_column
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.transform import OneInput, select_list
+from eltmaestro_provider.steps.pivot import UNKNOWN_COLUMNS
+
+
+class Method(StrEnum):
+    HASH = "hash"
+    NULL = "null"
+    REDACT = "redact"
+    LAST4 = "last4"
+    KEEP = "keep"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedColumn(Element):
+    """A column to mask, or with `keep` a tagged one to leave alone."""
+
+    tag = "column"
+    name: str = attribute(TEXT, "The column.")
+    method: Method = attribute(choice(Method), "How. NULL stays NULL.", Method.HASH)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mask(OneInput):
+    """Masks the named columns, and hashes those that come from a column tagged with one of `$DATAMASK_TAGS`."""
+
+    tag = "mask"
+    columns: tuple[MaskedColumn, ...] = child(MaskedColumn, ())
+
+    def select(self, fusion: Fusion) -> str:
+        relation, columns = fusion.relation(self.source), fusion.columns_of(self.source)
+        if fusion.session is None or columns is None:
+            shown = (self._item(fusion, Column(column.name, "text"), column.method, "'***'") for column in self.columns)
+            return f"{select_list((*shown, '* /* the others, with tagged ones hashed */'))}\nFROM {relation}"
+        tagged = self._tagged(fusion, fusion.session)
+        methods = {column.name: Method.HASH for column in columns if column.name.casefold() in tagged}
+        for masked in self.columns:
+            with located(masked.where):
+                methods[require_column(masked.name, columns, "<mask>").name] = masked.method
+        if not methods:
+            raise EltError(f"{self.id} has nothing to mask", "name columns in it, or tag them at their source")
+        key = "''"
+        if fusion.runs and Method.HASH in methods.values():
+            key = fusion.session.hold_secret("mask_key", fusion.context.mask_key())
+        items = (self._item(fusion, column, methods.get(column.name, Method.KEEP), key) for column in columns)
+        return f"{select_list(items)}\nFROM {relation}"
+
+    def _item(self, fusion: Fusion, column: Column, method: Method, key: str) -> str:
+        name, sha256 = fusion.platform.quote(column.name), fusion.platform.sha256
+        text = canonical_text(name, column)
+        value = {
+            # Hashed twice, since one keyed SHA-256 can be extended by someone who lacks the key.
+            Method.HASH: sha256(f"{key} || {sha256(f'{key} || {text}')}"),
+            Method.NULL: f"CAST(NULL AS {column.type})",
+            Method.REDACT: f"CASE WHEN {name} IS NOT NULL THEN '***' END",
+            Method.LAST4: f"'***' || right({text}, CASE WHEN length({text}) >= 8 THEN 4 ELSE 0 END)",
+        }.get(method)
+        return f"{value} AS {name}" if value else name
+
+    def _tagged(self, fusion: Fusion, session: Session) -> set[str]:
+        """Casefolded names of the tagged columns before this step, and of all that are computed from them."""
+        from eltmaestro_provider.steps.base.sql_analysis import derived_names
+        from eltmaestro_provider.steps.base.sql_columns import QueryColumns
+
+        wanted = {tag.strip().casefold() for tag in fusion.context.setting("DATAMASK_TAGS").split(",")}
+        shown = Fusion(fusion.context)
+        sql = shown.query_for(self.source)
+        tables = [table for table, *_ in QueryColumns(sql, fusion.platform, lambda table: None).tables()]
+        labels: list[tuple[str, Sequence[str]]] = [
+            (name, re.findall(r"[\w-]+", text)) for table in tables for name, text in session.comments(table).items()
+        ]
+        labels += (label for part in shown.parts.values() for label in part.tags)
+        names = {name.casefold() for name, tags in labels if wanted.intersection(map(str.casefold, tags))}
+        derived = derived_names(sql, fusion.platform.dialect, names)
+        if derived is None or any(name.endswith(UNKNOWN_COLUMNS) for name in derived):
+            raise EltError(
+                "tags cannot be followed through the steps before this one", "put the <mask> next to the source"
+            )
+        return derived
+
+
+STEP = Mask

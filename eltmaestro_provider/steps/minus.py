@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.transform import SeveralInputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minus(SeveralInputs):
+    """The distinct rows of the first input that are in no other. Columns match by name, and NULLs each other."""
+
+    tag = "minus"
+
+    def select(self, fusion: Fusion) -> str:
+        return "\nEXCEPT\n".join(self.aligned(fusion))
+
+
+STEP = Minus

@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from eltmaestro_provider.elements.fields import attribute
+from eltmaestro_provider.elements.kinds import COUNT, EXACT_TEXT, NAMES, TEXT, one_of
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.loading.row_hash import canonical_text
+from eltmaestro_provider.platforms.columns import NUMBERS, require_column
+from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.step import Caution
+from eltmaestro_provider.steps.base.transform import OneInput, select_list
+
+UNKNOWN_COLUMNS = "..."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pivot(OneInput):
+    """One row for each key, with a column for each distinct value of `on`."""
+
+    tag = "pivot"
+    keys: tuple[str, ...] = attribute(NAMES, "The columns that identify an output row.")
+    on: str = attribute(TEXT, "The column whose values name the new columns. NULL gives `null`.")
+    value: str = attribute(TEXT, "The column that fills them.")
+    aggregate: str | None = attribute(
+        one_of({name: name for name in ("sum", "count", "min", "max", "avg")}),
+        "By default, sum for numbers and else max.",
+        None,
+    )
+    prefix: str = attribute(EXACT_TEXT, "Put before each new column's name.", "")
+    max_columns: int = attribute(COUNT, "More values than this are an error.", 256)
+
+    def select(self, fusion: Fusion) -> str:
+        platform, columns = fusion.platform, fusion.columns_of(self.source)
+        keys = [fusion.column(self.source, key) for key in self.keys]
+        on, value = fusion.column(self.source, self.on), fusion.column(self.source, self.value)
+        function, labels = self.aggregate or "sum", [UNKNOWN_COLUMNS]
+        if columns is not None:
+            on = canonical_text(on, require_column(self.on, columns, "on"))
+            function = self.aggregate or (
+                "sum" if require_column(self.value, columns, "value").family in NUMBERS else "max"
+            )
+            if fusion.catalog and self.id not in fusion.found:
+                for key in self.keys:
+                    require_column(key, columns, "keys")
+                raise Caution(f"the columns of {self.id} depend on its rows, so the steps after it are not checked")
+        items: dict[str, str] = {}
+        for label in labels if columns is None else fusion.remembered(partial(self._values, fusion, on)) or ():
+            name = self.prefix + ("null" if label is None else label or "empty")
+            if name.casefold() in (*items, *map(str.casefold, self.keys)):
+                raise EltError(f"two columns would be named {name}", f"clean {self.on} first, or set a prefix")
+            condition = f"{on} IS NULL" if label is None else f"{on} = {platform.literal(label)}"
+            items[name.casefold()] = f"{function}(CASE WHEN {condition} THEN {value} END) AS {platform.quote(name)}"
+        return (
+            f"{select_list((*keys, *items.values()))}\nFROM {fusion.relation(self.source)}\nGROUP BY {', '.join(keys)}"
+        )
+
+    def _values(self, fusion: Fusion, on: str, session: Session) -> list[str | None]:
+        # The rows are held still, or a value that arrived after this look would have no column.
+        rows = session.stage_query(fusion.query_for(self.source))
+        fusion.pin(self.source, rows)
+        found = session.rows(f"SELECT DISTINCT {on} FROM {session.platform.table(rows)} LIMIT {self.max_columns + 1}")
+        if len(found) > self.max_columns:
+            raise EltError(f"{self.on} has more than {self.max_columns} values", "filter them, or raise maxColumns")
+        return sorted((label for (label,) in found), key=lambda label: (label is None, label))
+
+
+STEP = Pivot

@@ -1,0 +1,126 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from eltmaestro_provider.loading.load import Changes, Load, Mode
+from eltmaestro_provider.loading.publish import publish
+from eltmaestro_provider.loading.staging import Rows, stage_rows
+from eltmaestro_provider.loading.tables import table_identity
+from eltmaestro_provider.platforms.columns import NUMBERS, Column, Family
+from eltmaestro_provider.platforms.session import DatabaseError, Session
+from eltmaestro_provider.steps.base.catalog import CatalogOf, Unmapped
+from eltmaestro_provider.steps.base.context import RunContext, StepContext
+from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
+from eltmaestro_provider.steps.base.publishing import Writer
+from eltmaestro_provider.steps.base.step import Outcome
+from eltmaestro_provider.steps.base.tracing import traced
+from eltmaestro_provider.steps.base.transform import select_list
+from eltmaestro_provider.steps.base.writes import Effect, Write
+
+_KEYS = ("job_name", "step_id", "profiled_at", "column_name")
+_LABELS = {
+    "job_name": "text",
+    "step_id": "text",
+    "profiled_at": "timestamp",
+    "column_name": "text",
+    "data_type": "text",
+}
+# Each metric's type, its SQL, and the families that it applies to, where that is not all.
+_METRICS: dict[str, tuple[str, str, tuple[Family, ...]]] = {
+    "row_count": ("bigint", "count(*)", ()),
+    "null_count": ("bigint", "count(*) - count({})", ()),
+    "distinct_count": ("bigint", "count(DISTINCT {})", ()),
+    "min_value": ("text", "min({})", ()),
+    "max_value": ("text", "max({})", ()),
+    "mean": ("double precision", "avg({})", NUMBERS),
+    "median": (
+        "double precision",
+        "percentile_cont(0.5) WITHIN GROUP (ORDER BY CAST({} AS double precision))",
+        NUMBERS,
+    ),
+    "empty_count": ("bigint", "count(*) FILTER (WHERE {} = '')", (Family.TEXT,)),
+    "min_length": ("bigint", "min(length({}))", (Family.TEXT,)),
+    "max_length": ("bigint", "max(length({}))", (Family.TEXT,)),
+}
+_COLUMNS = [Column(name, kind) for name, kind in (_LABELS | {name: m[0] for name, m in _METRICS.items()}).items()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(Writer):
+    """Adds a row of statistics for each column. One that cannot be computed is NULL."""
+
+    tag = "profile"
+
+    def check(self, context: StepContext) -> None:
+        context.platform.table(context.platform.parse_table(self.table))
+
+    def writes(self, context: StepContext) -> Iterator[Write]:
+        yield Write(context.platform.parse_table(self.table), Effect.MERGE, self.where, partial(self.reading, context))
+
+    def render(self, context: StepContext) -> str:
+        query = Fusion(context).query_for(self.source)
+        return f"-- {', '.join(_METRICS)} of each column, into {self.table}\n{query}"
+
+    def inspect(self, context: StepContext, catalog_of: CatalogOf) -> None:
+        catalog, table = catalog_of(None), context.platform.parse_table(self.table)
+        with suppress(Unmapped):
+            query = Fusion(context, catalog.session, catalog).query_for(self.source)
+            catalog.trace(self.id, table, f"SELECT count(*) AS row_count FROM (\n{query}\n) AS profiled")
+        catalog.plan(table, _COLUMNS)
+
+    def run(self, context: RunContext) -> Outcome:
+        session, platform = context.session(None), context.platform
+        receipts = context.receipts(session)
+        if receipt := receipts.honouring(context.claim):
+            return Outcome(receipt.rows, "this run has committed the profile already")
+        context.show(script := self.render(context))
+        context.wait_for_writers(session, script)
+        load = Load(platform.parse_table(self.table), Mode.MERGE, context.setting, _KEYS)
+        fusion = Fusion(context, session)
+        try:
+            with traced(fusion, session):
+                rows = stage_rows(session, load, fusion.rows_of(self.source), ())
+        except NoRows as reason:
+            return Outcome(note=str(reason), skipped=True)
+        labels = (context.claim.job, self.id, context.setting("CURRENT_TIMESTAMP"))
+        selects = []
+        for column in rows.columns:
+            values = (
+                *labels,
+                column.name,
+                column.type,
+                *_measure(context, session, platform.table(rows.table), column),
+            )
+            texts = ("NULL" if value is None else platform.literal(value) for value in values)
+            selects.append(
+                select_list(f"CAST({text} AS {c.type}) AS {c.name}" for text, c in zip(texts, _COLUMNS, strict=True))
+            )
+        stage = stage_rows(session, load, Rows("\nUNION ALL\n".join(selects)), _COLUMNS)
+        with session.transaction():
+            publish(session, load, stage, Changes())
+            receipts.write(context.claim, stage.count, table_identity(session, load.table))
+        return Outcome(stage.count, f"{stage.count} columns of {rows.count:,} rows")
+
+
+def _measure(context: RunContext, session: Session, table: str, column: Column) -> Sequence[str | None]:
+    name = session.platform.quote(column.name)
+    metrics = {
+        metric: sql.format(name) if not families or column.family in families else "NULL"
+        for metric, (_, sql, families) in _METRICS.items()
+    }
+    with suppress(DatabaseError):
+        return session.texts(f"SELECT {', '.join(metrics.values())} FROM {table}", 1)[0]
+    values: list[str | None] = []
+    for metric, sql in metrics.items():
+        try:
+            values.append(session.texts(f"SELECT {sql}, count(*) FROM {table}", 1)[0][0])
+        except DatabaseError as error:
+            context.log.warning("The %s of %s is NULL: %s", metric, column.name, error.cause)
+            values.append(None)
+    return values
+
+
+STEP = Profile

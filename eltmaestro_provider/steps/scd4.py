@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import attribute
+from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.platforms.platform import TableName
+from eltmaestro_provider.steps.base.context import StepContext
+from eltmaestro_provider.steps.scd2 import Scd2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scd4(Scd2):
+    """Keeps the current version of each key in one table, and superseded versions in another."""
+
+    tag = "scd4"
+    history: str = attribute(TEXT, "The table of superseded versions.", xml_name="historyTable")
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return (*super().tables, *(() if "history" in self.deferred else (self.history,)))
+
+    def history_table(self, context: StepContext) -> TableName:
+        return context.platform.parse_table(self.history)
+
+    def check(self, context: StepContext) -> None:
+        super().check(context)
+        if not self.deferred and self.history_table(context) == context.platform.parse_table(self.table):
+            raise EltError("table and historyTable are the same", "use <scd2> for one table")
+
+
+STEP = Scd4

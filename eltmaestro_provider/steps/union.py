@@ -1,0 +1,22 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from eltmaestro_provider.elements.fields import attribute
+from eltmaestro_provider.elements.kinds import BOOLEAN
+from eltmaestro_provider.steps.base.fusion import Fusion
+from eltmaestro_provider.steps.base.transform import SeveralInputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Union(SeveralInputs):
+    """The rows of all its inputs. Columns match by name."""
+
+    tag = "union"
+    distinct: bool = attribute(BOOLEAN, "Drop duplicate rows.", False)
+
+    def select(self, fusion: Fusion) -> str:
+        return ("\nUNION\n" if self.distinct else "\nUNION ALL\n").join(self.aligned(fusion))
+
+
+STEP = Union
