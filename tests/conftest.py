@@ -18,6 +18,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from tests.support.postgres import postgres_server  # noqa: E402
+from tests.support.ssh import ssh_server  # noqa: E402
 from tests.support.world import World  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,6 +29,12 @@ settings.load_profile("seeded")
 def postgres():
     with postgres_server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def ssh_connection(tmp_path_factory):
+    with ssh_server(tmp_path_factory.mktemp("sshd")) as connection:
+        yield connection
 
 
 @pytest.fixture

@@ -49,6 +49,8 @@ class Field:
 @dataclass(frozen=True, kw_only=True)
 class Element:
     tag: ClassVar[str]
+    example: ClassVar[str] = ""
+    """For the reference page. A test runs it."""
     node: Node = field(repr=False, compare=False)
     deferred: frozenset[str] = frozenset()
     """The fields that hold a stand-in, because their value is known only at run time."""

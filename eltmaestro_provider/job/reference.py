@@ -16,31 +16,36 @@ from eltmaestro_provider.steps.base.step import RowStep, Step
 _INTRODUCTION = """# Reference of elements and steps
 
 Generated from the step classes by `python -m eltmaestro_provider.job.reference > docs/steps.md`. \
-[Job files](jobs.md) explains how they fit together. Names in bold are required."""
+[Job files](jobs.md) explains how they fit together. Names in bold are required. \
+A child element is described where it first appears."""
 
 
 def reference_page() -> str:
     steps = [step for _, step in sorted(all_steps().items()) if step.listed]
     common = fields_by_place(Step, *Place).values()
-    parts = [_INTRODUCTION, *_section(Head, "##"), "## Every step", _table(Step, list(common))]
+    described: set[type[Element]] = set()
+    parts = [_INTRODUCTION, *_section(Head, "##", described), "## Every step", _table(Step, list(common))]
     for title, gives_rows in (("Steps that give rows", True), ("Steps that act", False)):
         parts.append(f"## {title}")
         for step in (step for step in steps if issubclass(step, RowStep) is gives_rows):
-            parts += _section(step, "###", common)
+            parts += _section(step, "###", described, common)
     return "\n\n".join(parts) + "\n"
 
 
-def _section(element: type[Element], level: str, common: Collection[Field] = (), within: str = "") -> Iterator[str]:
+def _section(
+    element: type[Element], level: str, described: set[type[Element]], common: Collection[Field] = (), within: str = ""
+) -> Iterator[str]:
     own = [spec for spec in fields_by_place(element, *Place).values() if spec not in common]
     yield f"{level} `<{element.tag}>`{within}"
     yield inspect.getdoc(element) or ""
-    if example := inspect.cleandoc(getattr(element, "example", "")):
+    if example := inspect.cleandoc(element.example):
         yield f"```xml\n{example}\n```"
     if own:
         yield _table(element, own)
     for spec in own:
-        if spec.element and not issubclass(spec.element, Step):
-            yield from _section(spec.element, f"{level}#", within=f" in `<{element.tag}>`")
+        if spec.element and not issubclass(spec.element, Step) and spec.element not in described:
+            described.add(spec.element)
+            yield from _section(spec.element, f"{level}#", described, within=f" in `<{element.tag}>`")
 
 
 def _table(element: type[Element], specs: list[Field]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.elements.kinds import COUNT
 from eltmaestro_provider.errors import EltError, collected, located, suggest
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.platforms.session import Session
@@ -67,6 +68,7 @@ def first_rows(
     job, path, step_id = _find(preview.flow.top, step_name)
     context = preview.context(path)[0]
     context = replace(context, sources={step.id: step for step in job.steps if isinstance(step, RowStep)})
+    limit = min(limit, COUNT.parse(context.setting("MAX_CACHE_SIZE")))
     shown = Fusion(context)
     shown.query_for(step_id)
     for name in sorted(context.resolver.used.data.intersection(preview.set_by_steps(path))):
@@ -77,9 +79,11 @@ def first_rows(
         fusion = Fusion(context, session)
         try:
             with traced(fusion, session):
+                for part in (part for part in shown.parts.values() if part.is_staged):
+                    fusion.built(part.step_id)
+                session.forbid_writes()
                 names = [column.name for column in fusion.columns_of(step_id) or ()]
                 source = f"(\n{fusion.query_for(step_id)}\n) AS previewed"
-                session.forbid_writes()
                 return names, session.texts(
                     context.setting("QUERY_PREVIEW_CACHE", SOURCE=source, LIMIT=str(limit)), limit
                 )

@@ -25,6 +25,14 @@ class Aggregate(OneInput):
     """One row for each group: the `groupBy` columns, and then the `<column>` children."""
 
     tag = "aggregate"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <filter id="recent" from="orders">updated_at >= '$JOB_CUTOFF_DAY_START_TS'</filter>
+        <aggregate id="totals" from="orders" groupBy="customer_id" changed="recent">
+          <column name="cents">sum(cents)</column>
+        </aggregate>
+        <target id="load" from="totals" table="dw.totals" mode="merge" keys="customer_id"/>
+    """
     group_by: tuple[str, ...] = attribute(NAMES, "The columns to group by. Without them, all rows are one group.", ())
     changed: str | None = attribute(
         STEP_ID, "Compute, whole, only the groups that this step's rows are in.", None, resolved=Resolved.NEVER

@@ -25,6 +25,12 @@ class Cache(OneInput):
     """Its input, computed once for all the steps that read it."""
 
     tag = "cache"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <cache id="once" from="orders"/>
+        <target id="load" from="once" table="dw.orders" mode="overwrite"/>
+        <profile id="stats" from="once" table="dw.profiles"/>
+    """
 
     def select(self, fusion: Fusion) -> str:
         context = fusion.context

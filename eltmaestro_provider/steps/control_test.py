@@ -51,6 +51,12 @@ class ControlTest(Action):
     """Compares two queries, which may be on different connections. NULL or no row fails."""
 
     tag = "controlTest"
+    example = """
+        <controlTest id="customers_known" type="atLeast" tolerance="2" group="sales">
+          <expected>select count(distinct customer_id) from shop.orders</expected>
+          <actual>select count(*) from shop.customers</actual>
+        </controlTest>
+    """
     type: Comparison = attribute(
         choice(Comparison), "How actual must stand to expected.", Comparison.EQUAL, resolved=Resolved.AT_PARSE
     )

@@ -17,6 +17,11 @@ class Dedupe(OneInput):
     """The first row of each key or, without keys, the distinct rows."""
 
     tag = "dedupe"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <dedupe id="latest" from="orders" keys="customer_id" orderBy="updated_at desc"/>
+        <target id="load" from="latest" table="dw.latest" mode="overwrite"/>
+    """
     keys: tuple[str, ...] = attribute(NAMES, "The columns that identify a row.", ())
     order_by: tuple[Order, ...] = attribute(ORDER, "Which comes first. NULLs come last.", ())
 

@@ -36,6 +36,12 @@ class File(RowStep):
     """The rows of local CSV or Parquet files."""
 
     tag = "file"
+    example = """
+        <file id="orders" path="in/orders_*.csv" nullText="NA">
+          <column name="zip" type="text"/>
+        </file>
+        <target id="load" from="orders" table="dw.orders" mode="overwrite"/>
+    """
     path: Text = attribute(TEXT, "A path or glob, from the job's folder.", resolved=Resolved.BY_STEP)
     format: FileFormat | None = attribute(choice(FileFormat), "By default, the extension says.", None)
     delimiter: str | None = attribute(EXACT_TEXT, "One character, or tab. By default, the file shows it.", None)

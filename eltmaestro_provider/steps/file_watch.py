@@ -18,6 +18,9 @@ class FileWatch(Watcher):
     """Waits for a file."""
 
     tag = "fileWatch"
+    example = """
+        <fileWatch id="arrived" path="in/orders_*.csv" interval="5m" timeout="2h" onTimeout="skip"/>
+    """
     path: Text = attribute(
         TEXT, "A path or glob. Over SSH, only the name may have wildcards.", resolved=Resolved.BY_STEP
     )

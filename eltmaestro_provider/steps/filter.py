@@ -13,6 +13,11 @@ class Filter(OneInput):
     """The rows that meet a condition."""
 
     tag = "filter"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <filter id="paid" from="orders">status = 'paid'</filter>
+        <target id="load" from="paid" table="dw.paid" mode="overwrite"/>
+    """
     condition: Text = body("A SQL condition.")
 
     def select(self, fusion: Fusion) -> str:

@@ -49,6 +49,12 @@ class ForEach(OnConnection):
     """Runs its `<sql>` or `<shell>` child once for each item. `retries` and `timeout` apply to each."""
 
     tag = "forEach"
+    example = """
+        <forEach id="countries" name="$VAR_COUNTRY">
+          select distinct country from shop.customers
+          <shell>touch "$VAR_COUNTRY.done"</shell>
+        </forEach>
+    """
     defines_variable = True
     name: str = attribute(VARIABLE_NAME, "The variable that holds the item.", resolved=Resolved.NEVER)
     type: Items = attribute(choice(Items), "What the step's text is.", Items.SQL, resolved=Resolved.AT_PARSE)

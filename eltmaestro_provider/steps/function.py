@@ -14,6 +14,13 @@ class Function(OneInput):
     """Computes columns."""
 
     tag = "function"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <function id="priced" from="orders" keep="true">
+          <column name="euros" type="decimal(12,2)">cents / 100.0</column>
+        </function>
+        <target id="load" from="priced" table="dw.priced" mode="overwrite"/>
+    """
     keep: bool = attribute(BOOLEAN, "Keep the input's columns too. A new one replaces any of its name.", False)
     columns: tuple[OutputColumn, ...] = child(OutputColumn, ())
 

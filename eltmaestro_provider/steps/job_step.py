@@ -32,6 +32,11 @@ class JobStep(Action):
     """Runs a child job in this batch."""
 
     tag = "jobStep"
+    example = """
+        <jobStep id="emea" job="region.xml">
+          <variable name="$VAR_REGION">EMEA</variable>
+        </jobStep>
+    """
     job: str = attribute(TEXT, "The child's file, from the job's folder.", resolved=Resolved.AT_PARSE)
     repeat: int | None = attribute(
         matching("[1-9][0-9]{0,5}", "write a number from 1 to 999999", int, "1"),

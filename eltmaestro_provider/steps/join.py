@@ -39,6 +39,16 @@ class Join(SeveralInputs):
     """Joins steps, with one `<on>` for each after the first. Without `<column>` children, it gives all columns."""
 
     tag = "join"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <table id="customers" name="shop.customers"/>
+        <join id="placed" from="orders customers" type="left">
+          <on>orders.customer_id = customers.id</on>
+          <column name="order_id">orders.id</column>
+          <column name="country"/>
+        </join>
+        <target id="load" from="placed" table="dw.placed" mode="overwrite"/>
+    """
     type: JoinType = attribute(choice(JoinType), "How they join.", JoinType.INNER)
     conditions: tuple[On, ...] = child(On, ())
     columns: tuple[OutputColumn, ...] = child(OutputColumn, ())

@@ -38,6 +38,15 @@ class Mask(OneInput):
     """Masks the named columns, and hashes those that come from a column tagged with one of `$DATAMASK_TAGS`."""
 
     tag = "mask"
+    example = """
+        <table id="customers" name="shop.customers">
+          <column name="email" tags="PII"/>
+        </table>
+        <mask id="safe" from="customers">
+          <column name="phone" method="last4"/>
+        </mask>
+        <target id="load" from="safe" table="dw.customers" mode="overwrite"/>
+    """
     columns: tuple[MaskedColumn, ...] = child(MaskedColumn, ())
 
     def select(self, fusion: Fusion) -> str:

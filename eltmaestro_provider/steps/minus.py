@@ -11,6 +11,12 @@ class Minus(SeveralInputs):
     """The distinct rows of the first input that are in no other. Columns match by name, and NULLs each other."""
 
     tag = "minus"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <table id="archive" name="shop.old_orders"/>
+        <minus id="fresh" from="orders archive"/>
+        <target id="load" from="fresh" table="dw.fresh" mode="overwrite"/>
+    """
 
     def select(self, fusion: Fusion) -> str:
         return "\nEXCEPT\n".join(self.aligned(fusion))

@@ -9,6 +9,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.row_hash import canonical_text
 from eltmaestro_provider.platforms.columns import NUMBERS, require_column
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.fusion import Fusion
 from eltmaestro_provider.steps.base.step import Caution
 from eltmaestro_provider.steps.base.transform import OneInput, select_list
@@ -21,6 +22,11 @@ class Pivot(OneInput):
     """One row for each key, with a column for each distinct value of `on`."""
 
     tag = "pivot"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <pivot id="wide" from="orders" keys="customer_id" on="status" value="cents"/>
+        <target id="load" from="wide" table="dw.by_status" mode="overwrite"/>
+    """
     keys: tuple[str, ...] = attribute(NAMES, "The columns that identify an output row.")
     on: str = attribute(TEXT, "The column whose values name the new columns. NULL gives `null`.")
     value: str = attribute(TEXT, "The column that fills them.")
@@ -58,10 +64,11 @@ class Pivot(OneInput):
         )
 
     def _values(self, fusion: Fusion, on: str, session: Session) -> list[str | None]:
-        # The rows are held still, or a value that arrived after this look would have no column.
-        rows = session.stage_query(fusion.query_for(self.source))
-        fusion.pin(self.source, rows)
-        found = session.rows(f"SELECT DISTINCT {on} FROM {session.platform.table(rows)} LIMIT {self.max_columns + 1}")
+        if isinstance(fusion.context, RunContext):
+            # The rows are held still, or a value that arrived after this look would have no column.
+            fusion.pin(self.source, session.stage_query(fusion.query_for(self.source)))
+        rows = f"(\n{fusion.query_for(self.source)}\n) AS pivoted"
+        found = session.rows(f"SELECT DISTINCT {on} FROM {rows} LIMIT {self.max_columns + 1}")
         if len(found) > self.max_columns:
             raise EltError(f"{self.on} has more than {self.max_columns} values", "filter them, or raise maxColumns")
         return sorted((label for (label,) in found), key=lambda label: (label is None, label))

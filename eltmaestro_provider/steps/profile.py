@@ -53,6 +53,10 @@ class Profile(Writer):
     """Adds a row of statistics for each column. One that cannot be computed is NULL."""
 
     tag = "profile"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <profile id="stats" from="orders" table="dw.profiles"/>
+    """
 
     def check(self, context: StepContext) -> None:
         context.platform.table(context.platform.parse_table(self.table))

@@ -14,6 +14,11 @@ class Query(Transform):
     """The rows of a query."""
 
     tag = "query"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <query id="ranked" from="orders">select *, rank() over (order by cents desc) as place from orders</query>
+        <target id="load" from="ranked" table="dw.ranked" mode="overwrite"/>
+    """
     sql: Text = body("One SELECT.")
     sources: tuple[str, ...] = attribute(
         NAMES, "Steps that the query reads as tables, by their ids.", (), resolved=Resolved.NEVER, xml_name="from"

@@ -25,6 +25,11 @@ class Scd2(Publishing):
     """Keeps every version of each key in one table. A change closes the old row and opens a new one."""
 
     tag = "scd2"
+    example = """
+        <table id="customers" name="shop.customers"/>
+        <scd2 id="history" from="customers" table="dw.customers" keys="id"
+              surrogateKey="customer_key" deletes="close"/>
+    """
     keys: tuple[str, ...] = attribute(NAMES, "The columns that identify a thing across its versions.")
     track: tuple[str, ...] = attribute(NAMES, "The columns whose change makes a version: all the others.", ())
     changed_at: str | None = attribute(TEXT, "The column with the time of each change. By default, the clock.", None)

@@ -15,6 +15,11 @@ class Scd4(Scd2):
     """Keeps the current version of each key in one table, and superseded versions in another."""
 
     tag = "scd4"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <scd4 id="history" from="orders" table="dw.orders" historyTable="dw.order_history"
+              keys="id" changedAt="updated_at"/>
+    """
     history: str = attribute(TEXT, "The table of superseded versions.", xml_name="historyTable")
 
     @property

@@ -15,6 +15,9 @@ class ScriptWatch(Watcher):
     """Waits until a command exits with 0."""
 
     tag = "scriptWatch"
+    example = """
+        <scriptWatch id="mounted" interval="30s">test -d in</scriptWatch>
+    """
     command: Text = body("A bash command.")
     values: tuple[str, ...] = attribute(VALUES, "It must also print one of these as a line, between commas.", ())
     connection: str | None = attribute(TEXT, "An ssh connection. By default, the command runs on the worker.", None)

@@ -27,6 +27,10 @@ class SetVariable(OnConnection):
     """Sets a variable for the steps after it."""
 
     tag = "setVariable"
+    example = """
+        <setVariable id="count" name="$VAR_COUNT" type="sql">select count(*) from shop.orders</setVariable>
+        <shell id="say" after="count">echo $VAR_COUNT orders</shell>
+    """
     defines_variable = True
     name: str = attribute(VARIABLE_NAME, "The variable, with or without its $.", resolved=Resolved.NEVER)
     type: Source = attribute(choice(Source), "What the step's text is.", Source.TEXT, resolved=Resolved.AT_PARSE)

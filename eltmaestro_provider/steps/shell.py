@@ -10,6 +10,9 @@ class Shell(CommandStep):
     """Runs a command on the worker, in the job's folder."""
 
     tag = "shell"
+    example = """
+        <shell id="note">echo "$JOB_NAME ran at $CURRENT_TIMESTAMP" >> runs.log</shell>
+    """
 
 
 STEP = Shell

@@ -30,6 +30,12 @@ class Sql(OnConnection):
     """Runs a SQL script, in one transaction."""
 
     tag = "sql"
+    example = """
+        <sql id="prune">
+          delete from shop.old_orders where updated_at &lt; '$JOB_CUTOFF_YEAR_START_TS';
+          delete from shop.old_orders where status = 'void'
+        </sql>
+    """
     script: Text | None = body("Statements, separated by semicolons.", None)
     file: str | None = attribute(TEXT, "A file that holds the script, from the job's folder.", None)
     transaction: bool = attribute(BOOLEAN, "If false, each statement commits by itself, as VACUUM must.", True)

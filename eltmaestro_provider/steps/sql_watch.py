@@ -19,6 +19,9 @@ class SqlWatch(Watcher):
     """Waits until a query's first column holds a wanted value."""
 
     tag = "sqlWatch"
+    example = """
+        <sqlWatch id="ready" values="paid, sent">select status from shop.orders</sqlWatch>
+    """
     sql: Text = body("One SELECT.")
     values: tuple[str, ...] = attribute(VALUES, "The values, between commas: any but NULL, '', 0 and false.", ())
 

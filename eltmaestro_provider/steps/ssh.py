@@ -13,6 +13,9 @@ class Ssh(CommandStep, OnConnection):
     """Runs a command on another machine, which must have bash."""
 
     tag = "ssh"
+    example = """
+        <ssh id="host" connection="edge">echo "$JOB_NAME reached $(uname -n)"</ssh>
+    """
     connection: str = attribute(TEXT, "An Airflow connection of type ssh.")
 
 

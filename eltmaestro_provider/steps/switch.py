@@ -13,6 +13,12 @@ class Switch(Action):
     """Handles a failure before it. Steps `after` it run on success, and steps with `onFailure` on it otherwise."""
 
     tag = "switch"
+    example = """
+        <sql id="try">select count(*) from shop.orders</sql>
+        <switch id="outcome" after="try"/>
+        <shell id="good" after="outcome">echo fine</shell>
+        <shell id="bad" onFailure="outcome">echo handled</shell>
+    """
     after: tuple[str, ...] = attribute(NAMES, "The steps whose outcome decides.", resolved=Resolved.NEVER)
     enabled: bool = attribute(BOOLEAN, "A disabled switch handles nothing.", True, resolved=Resolved.AT_PARSE)
 

@@ -13,6 +13,11 @@ class Sync(Action):
     """Waits for several steps."""
 
     tag = "sync"
+    example = """
+        <shell id="a">true</shell>
+        <shell id="b">true</shell>
+        <sync id="both" after="a b" permissive="true"/>
+    """
     after: tuple[str, ...] = attribute(NAMES, "The steps to wait for.", resolved=Resolved.NEVER)
     permissive: bool = attribute(
         BOOLEAN, "Go on even if some failed. The run still fails.", False, resolved=Resolved.AT_PARSE

@@ -25,6 +25,10 @@ class Table(RowStep):
     """The rows of a table or view."""
 
     tag = "table"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <target id="load" from="orders" table="dw.orders" mode="overwrite"/>
+    """
     name: str = attribute(TEXT, "The table, as name or schema.name.")
     columns: tuple[TaggedColumn, ...] = child(TaggedColumn, ())
 

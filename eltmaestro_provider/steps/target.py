@@ -25,6 +25,14 @@ class Target(Publishing):
     """Writes a step's rows to a table: staged, tested, and published in one transaction."""
 
     tag = "target"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <target id="load" from="orders" table="dw.orders" mode="merge" keys="id"
+                orderBy="updated_at desc" deleteWhen="status = 'void'">
+          <test type="notNull" columns="customer_id"/>
+          <test quarantine="dw.odd_orders">cents > 0</test>
+        </target>
+    """
     mode: Mode = attribute(choice(Mode), "How the rows go in.")
     keys: tuple[str, ...] = attribute(NAMES, "The columns that identify a row.", ())
     order_by: tuple[Order, ...] = attribute(ORDER, "Of rows with one key, the first wins.", ())

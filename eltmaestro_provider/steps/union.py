@@ -13,6 +13,12 @@ class Union(SeveralInputs):
     """The rows of all its inputs. Columns match by name."""
 
     tag = "union"
+    example = """
+        <table id="orders" name="shop.orders"/>
+        <table id="archive" name="shop.old_orders"/>
+        <union id="every" from="orders archive"/>
+        <target id="load" from="every" table="dw.orders" mode="overwrite"/>
+    """
     distinct: bool = attribute(BOOLEAN, "Drop duplicate rows.", False)
 
     def select(self, fusion: Fusion) -> str:

@@ -15,6 +15,12 @@ class Watermark(Action):
     """Sets the high or low mark that later runs read, once this run counts."""
 
     tag = "watermark"
+    example = """
+        <setVariable id="top" name="$VAR_TOP" type="sql" default="0">select max(id) from shop.orders</setVariable>
+        <query id="new" after="top">select * from shop.orders where id > $JOB_HIGH_WATERMARK_VALUE</query>
+        <target id="load" from="new" table="dw.orders" mode="append" keys="id"/>
+        <watermark id="mark" after="load" high="$VAR_TOP" initial="0"/>
+    """
     scope: str = attribute(
         one_of({"job": "JOB", "batch": "BATCH"}),
         "This job's marks, or the top job's.",

@@ -50,6 +50,19 @@ def test_replacing_rows_never_cascades_into_another_table(pg):
     assert pg.column("select id from lines") == [1]
 
 
+def test_a_user_with_one_schema_and_no_other_rights(pg):
+    pg.sql("create role loader login; create schema dw authorization loader")
+    pg.setenv("AIRFLOW_CONN_WAREHOUSE", pg.warehouse.replace("tester", "loader"))
+    steps = (
+        '<query id="s">select now() as ts</query><target id="t" from="s" table="dw.t" mode="window" windowColumn="ts"/>'
+    )
+    pg.job(steps)
+    assert "set $SYSTEM_BOOKKEEPING_SCHEMA" in pg.run(status=1)
+    assert pg.tables() == []
+    pg.job(steps, '<jobVariable name="SYSTEM_BOOKKEEPING_SCHEMA">dw</jobVariable>')
+    pg.run()
+
+
 def test_a_target_may_read_itself(world):
     world.sql("create table t(n int); insert into t values (1)")
     load(world, 'mode="overwrite"', '<query id="s">select n + 1 as n from t; -- once more</query>')
@@ -131,7 +144,7 @@ def test_a_window_is_half_open_and_a_first_load_has_no_lower_bound(world):
         (1, '1960-01-01'), (2, '2026-01-01 23:59:59.999999'), (3, '2026-01-02 00:00'), (4, null)"""
     )
     load(world, 'mode="window" windowColumn="TS"', head=DAILY)
-    assert "1 input rows have no ts" in world.run("2026-01-02 01:00")
+    assert "1 input rows have no TS" in world.run("2026-01-02 01:00")
     assert world.column("select id from t order by 1") == [1, 2]
     world.run("2026-01-03 01:00")
     assert world.column("select id from t order by 1") == [1, 2, 3]

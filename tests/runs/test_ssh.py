@@ -1,18 +1,11 @@
 import pytest
 
 from tests.support.processes import eventually, is_gone
-from tests.support.ssh import ssh_server
-
-
-@pytest.fixture(scope="module")
-def connection(tmp_path_factory):
-    with ssh_server(tmp_path_factory.mktemp("sshd")) as made:
-        yield made
 
 
 @pytest.fixture
-def remote(duck, connection):
-    duck.setenv("AIRFLOW_CONN_BOX", connection)
+def remote(duck, ssh_connection):
+    duck.setenv("AIRFLOW_CONN_BOX", ssh_connection)
     return duck
 
 

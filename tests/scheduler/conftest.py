@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -16,7 +17,13 @@ def inbox():
 
 @pytest.fixture(scope="session")
 def airflow(tmp_path_factory, postgres, inbox):
-    site = Airflow(tmp_path_factory.mktemp("airflow"), postgres, {"AIRFLOW_CONN_SMTP_DEFAULT": inbox.connection})
+    home = tmp_path_factory.mktemp("airflow")
+    transport = {"type": "file", "log_file_path": str(home / "lineage.jsonl"), "append": True}
+    environment = {
+        "AIRFLOW_CONN_SMTP_DEFAULT": inbox.connection,
+        "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps(transport),
+    }
+    site = Airflow(home, postgres, environment)
     shutil.copytree(Path(__file__).parents[2] / "example_dags", site.dags / "examples")
     write_jobs(site.dags)
     site.eltmaestro("init")

@@ -49,6 +49,11 @@ JOBS = {
     "CONSUMER": (f'{DAILY}<schedule assets="produced_copy"/>', WINDOW_LOAD.format("produced_copy", "")),
     "BACKFILLED": (f'{DAILY}<schedule cycle="true"/>', WINDOW_LOAD.format("days", "")),
     "STOPPED": ("", "<sql id='slow'>create table stopped as select pg_sleep(600)::text as never</sql>"),
+    "TRACED": (
+        "",
+        """<table id="s" name="traced"/><function id="f" from="s"><column name="total">a + b</column></function>
+        <target id="load" from="f" table="dw.totals" mode="overwrite"/>""",
+    ),
     "DELETED": ("", '<fileWatch id="wait" path="go" interval="1s"/>'),
     "TIMED": (
         "<timeout>25s</timeout>" + ALERT.format('after="8s"'),

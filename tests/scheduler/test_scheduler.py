@@ -1,4 +1,5 @@
 import csv
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -196,6 +197,24 @@ def test_a_python_dag_with_other_providers_operators(airflow):
     last = airflow.history("by_hand")[-1]
     assert last["counts"]
     assert [last["steps"][step] for step in ("deferred", "window", "taken", "other")] == ["COMPLETE"] * 3 + ["SKIPPED"]
+
+
+def test_openlineage_gets_tables_and_columns(airflow):
+    airflow.sql("create table traced(a int, b int, unused int)")
+    assert airflow.trigger("TRACED").wait() == "success"
+
+    def completed():
+        events = map(json.loads, (airflow.home / "lineage.jsonl").read_text().split("\n")[:-1])
+        return [event for event in events if (event["job"]["name"], event["eventType"]) == ("TRACED.load", "COMPLETE")]
+
+    [event] = eventually(completed)
+    database = airflow.warehouse.rpartition("/")[2]
+    assert [dataset["name"] for dataset in event["inputs"] + event["outputs"]] == [
+        f"{database}.public.traced",
+        f"{database}.dw.totals",
+    ]
+    total = event["outputs"][0]["facets"]["columnLineage"]["fields"]["total"]
+    assert [origin["field"] for origin in total["inputFields"]] == ["a", "b"]
 
 
 def test_parallel_tasks_share_a_duckdb_file_and_every_example_runs(airflow):

@@ -55,6 +55,9 @@ class Catalog:
     def plan(self, table: TableName, columns: Sequence[Column] | None, *, replace: bool = False) -> None:
         """The table will have these columns too or, with None, columns that cannot be known."""
         identity = table_identity(self.session, table)
+        if not replace and self._planned.get(identity, ()) is None:
+            return
+        columns = None if self.in_doubt else columns
         stored = [] if replace else self._planned.get(identity) or self.session.columns(table)
         added = [column for column in columns or () if not match_column(column.name, stored)]
         self._planned[identity] = None if columns is None and not stored else [*stored, *added]
@@ -79,38 +82,29 @@ class Catalog:
     def checked(
         self, step_id: str, sql: str, whole: Callable[[str], str], place: Callable[[int], Location]
     ) -> tuple[str, list[Column]]:
-        """Report every fault of a step's SQL. Returns it with NULL for each bad name, so later steps can be checked.
+        """Report every fault of a step's SQL. Returns it or, if it has one, a stand-in with its column names.
 
         `whole` puts the SQL after the steps that it reads, and `place` finds an offset of it in the job file.
         """
         from eltmaestro_provider.steps.base.sql_columns import QueryColumns
 
+        statement = whole(sql)
         try:
-            return sql, self.describe(whole(sql))
+            return sql, self.describe(statement)
         except DatabaseError as error:
             failure = error
-        offset = whole(sql).rindex(sql)
-        found = QueryColumns(whole(sql), self.session.platform, self.names).bad_names()
-        bad = sorted((name for name in found if name.start >= offset), key=lambda name: -name.start)
-        if not bad:
-            if not self.in_doubt:
-                self.findings.append(
-                    EltError(
-                        f"step {step_id}: {failure.cause}",
-                        failure.remedy,
-                        place(fault_offset(failure, whole(sql)) - offset),
-                    )
-                )
-            raise Unmapped
-        for name in bad:
-            self.findings.append(EltError(f"step {step_id}: {name.cause}", name.remedy, place(name.start - offset)))
-        for name in bad:
-            sql = f"{sql[: name.start - offset]}(NULL){sql[name.end - offset :]}"
+        offset = statement.rindex(sql)
+        query = QueryColumns(statement, self.session.platform, self.names)
+        bad = [name for name in query.bad_names() if name.start >= offset]
+        self.findings += (EltError(f"step {step_id}: {n.cause}", n.remedy, place(n.start - offset)) for n in bad)
+        if not (bad or self.in_doubt):
+            where = place(fault_offset(failure, statement) - offset)
+            self.findings.append(EltError(f"step {step_id}: {failure.cause}", failure.remedy, where))
         self.in_doubt = True
-        try:
-            return sql, self.describe(whole(sql))
-        except DatabaseError:
-            raise Unmapped from None
+        columns = [Column(name, "text") for name, _ in query.outputs() or ()]
+        if not (columns and all(column.name for column in columns)):
+            raise Unmapped
+        return typed_nulls(self.session.platform, columns), columns
 
     def names(self, table: TableName) -> list[str] | None:
         return [column.name for column in self.columns(table)] or None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from eltmaestro_provider.errors import EltError, Location, collected, located
@@ -123,7 +123,7 @@ class Fusion:
         """None without a session."""
         part = self.built(step_id)
         if self.session and part.columns is None:
-            part.columns = self.session.describe(self.query_for(step_id))
+            part.columns = self.session.describe(self.described(part, part.sql))
             _require_distinct_names(part)
         return part.columns
 
@@ -162,19 +162,23 @@ class Fusion:
 
     def query_for(self, step_id: str) -> str:
         part = self.built(step_id)
-        return self.whole(part, part.sql)
+        if not (ctes := self._ctes_for(part)):
+            return part.sql
+        name = self._name(step_id)
+        return f"WITH {ctes},\n{name} AS (\n{part.sql}\n)\nSELECT * FROM {name}"
 
-    def whole(self, part: Part, sql: str) -> str:
-        """The SQL, after the CTEs of the steps that the part reads."""
+    def described(self, part: Part, sql: str) -> str:
+        """The part's SQL as the outermost query, the only place where DuckDB does not rename a doubled column."""
+        if not (ctes := self._ctes_for(part)):
+            return sql
+        return f"WITH {ctes}\n" + (sql if sql[:6].upper() == "SELECT" else f"SELECT * FROM (\n{sql}\n) AS query")
+
+    def _ctes_for(self, part: Part) -> str:
         needed = set(part.reads)
         for other in reversed(self.parts.values()):
             needed.update(other.reads if other.step_id in needed else ())
-        if not needed:
-            return sql
-        ctes = [(self._name(p.step_id), p.hint, p.sql) for p in self.parts.values() if p.step_id in needed]
-        ctes.append((self._name(part.step_id), "", sql))
-        listed = ",\n".join(f"{name} AS {hint}(\n{body}\n)" for name, hint, body in ctes)
-        return f"WITH {listed}\nSELECT * FROM {self._name(part.step_id)}"
+        earlier = (other for other in self.parts.values() if other.step_id in needed)
+        return ",\n".join(f"{self._name(other.step_id)} AS {other.hint}(\n{other.sql}\n)" for other in earlier)
 
     def rows_of(self, step_id: str) -> Rows:
         part = self.built(step_id)
@@ -208,9 +212,7 @@ class Fusion:
         is_sound = False
         with suppress(Unmapped), collected(catalog.findings, source.where):
             part.sql = source.resolved(self.context).select(self)
-            part.sql, part.columns = catalog.checked(
-                part.step_id, part.sql, lambda sql: self.whole(part, sql), part.place
-            )
+            part.sql, part.columns = catalog.checked(part.step_id, part.sql, partial(self.described, part), part.place)
             _require_distinct_names(part)
             is_sound = True
         part.sql = part.sql if is_sound else ""

@@ -23,7 +23,6 @@ class BadName:
     cause: str
     remedy: str
     start: int
-    end: int
 
 
 def _span(parts: Sequence[exp.Expr]) -> tuple[int, int]:
@@ -80,10 +79,12 @@ class QueryColumns:
                 spelt = ".".join(part.name for part in column.parts)
                 if not holders:
                     known = [name for outputs in self._sources(scope).values() for name, _ in outputs or ()]
-                    found.append(BadName(f"unknown column {spelt}", suggest(column.name, known), *_span(column.parts)))
+                    found.append(
+                        BadName(f"unknown column {spelt}", suggest(column.name, known), _span(column.parts)[0])
+                    )
                 elif len(holders) > 1 and column.name.casefold() not in merged:
                     remedy = "write " + " or ".join(f"{holder}.{column.name}" for holder in holders)
-                    found.append(BadName(f"column {spelt} is ambiguous", remedy, *_span(column.parts)))
+                    found.append(BadName(f"column {spelt} is ambiguous", remedy, _span(column.parts)[0]))
         return found
 
     def _sources(self, scope: Scope) -> dict[str, Outputs | None]:

@@ -101,27 +101,30 @@ class SeveralInputs(Transform, ABC):
         first, *others = (fusion.columns_of(step_id) for step_id in self.sources)
         if first is None:
             return [f"SELECT * /* by name */ FROM {fusion.relation(step_id)}" for step_id in self.sources]
+        knows_types = not (fusion.catalog and fusion.catalog.in_doubt)
         mismatches = [
             mismatch
             for step_id, columns in zip(self.sources[1:], others, strict=True)
-            for mismatch in _mismatches(self.sources[0], first, step_id, columns or [])
+            for mismatch in _mismatches(self.sources[0], first, step_id, columns or [], knows_types)
         ]
         if mismatches:
             raise EltError(
                 f"the inputs of {self.id} do not match: {'; '.join(mismatches)}", "align them with a <function>"
             )
-        return [
-            f"SELECT {', '.join(fusion.column(step_id, column.name) for column in first)} FROM {fusion.relation(step_id)}"
-            for step_id in self.sources
-        ]
+        lists = {
+            step_id: ", ".join(fusion.column(step_id, column.name) for column in first) for step_id in self.sources
+        }
+        return [f"SELECT {names} FROM {fusion.relation(step_id)}" for step_id, names in lists.items()]
 
 
-def _mismatches(first_id: str, first: Sequence[Column], other_id: str, other: Sequence[Column]) -> Iterable[str]:
+def _mismatches(
+    first_id: str, first: Sequence[Column], other_id: str, other: Sequence[Column], knows_types: bool
+) -> Iterable[str]:
     for column in first:
         twin = match_column(column.name, other)
         if twin is None:
             yield f"{other_id} has no column {column.name}"
-        elif not _are_alike(column.family, twin.family):
+        elif knows_types and not _are_alike(column.family, twin.family):
             yield f"{column.name} is {column.type} in {first_id} and {twin.type} in {other_id}"
     yield from (f"{first_id} has no column {column.name}" for column in other if not match_column(column.name, first))
 
