@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from eltmaestro_provider.errors import EltError, Faults, Location, collected
+from eltmaestro_provider.job.flow_checks import flow_faults
 from eltmaestro_provider.job.loader import Unreadable, load_job
 from eltmaestro_provider.job.model import Job, Setup
 from eltmaestro_provider.job.row_flow import RowFlow
@@ -80,7 +81,7 @@ def check_job(top: Job, surroundings: Surroundings | None = None) -> Findings:
     if all(isinstance(finding, Caution) for finding in found):
         with collected(found):
             flow = RowFlow(top)
-            found += (*_used_before_set(top, flow), *flow.faults())
+            found += (*_used_before_set(top, flow), *flow_faults(flow))
     return Findings.of(top, found)
 
 

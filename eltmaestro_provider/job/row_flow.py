@@ -1,4 +1,4 @@
-"""Following windowed rows from task to task, to find loads that would double or lose them."""
+"""Following windowed rows from task to task."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
-from zoneinfo import ZoneInfo
+from typing import NamedTuple
 
-from eltmaestro_provider.errors import EltError, collected
+from eltmaestro_provider.errors import collected
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.plan import Task
 from eltmaestro_provider.job.stand_ins import stand_in_context, stand_in_resolver
@@ -20,12 +19,15 @@ from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.markers import MARKERS
 from eltmaestro_provider.steps.base.writes import Effect, Write, may_be_same
 from eltmaestro_provider.variables.scope import Usage
-from eltmaestro_provider.windows.compute import Times, compute_windows, narrowing, reach_of
-from eltmaestro_provider.windows.cycles import CycleType
-from eltmaestro_provider.windows.names import ENDS
-from eltmaestro_provider.windows.walltime import EPOCH
 
 _EMPTIES = (Effect.REPLACE, Effect.CLEAR)
+
+
+class Windowed(NamedTuple):
+    leaf: StepPath
+    write: Write
+    chosen_by: frozenset[str]
+    staged_by: frozenset[StepPath]
 
 
 class RowFlow:
@@ -88,7 +90,7 @@ class RowFlow:
 
     def chosen_by(self, leaf: StepPath) -> frozenset[str]:
         """The window and watermark variables that choose the rows which the task writes."""
-        return frozenset().union(*(chosen_by for writer, _, chosen_by in self.windowed_writes if writer == leaf))
+        return frozenset().union(*(chosen_by for writer, _, chosen_by, _ in self.windowed_writes if writer == leaf))
 
     @cached_property
     def _by_table(self) -> dict[str, list[Write]]:
@@ -100,6 +102,9 @@ class RowFlow:
     def _is_done_to(self, table: TableName, *effects: Effect) -> bool:
         others = self._by_table.get(table.name.casefold(), ())
         return any(other.effect in effects and may_be_same(table, other.table) for other in others)
+
+    def is_deleted_from(self, table: TableName) -> bool:
+        return self._is_done_to(table, *_EMPTIES, Effect.PRUNE)
 
     def appends_blindly(self, leaf: StepPath) -> bool:
         own = self._own_writes(leaf)
@@ -135,31 +140,44 @@ class RowFlow:
         return write.effect is Effect.REPLACE or (adds_rows and self._is_done_to(write.table, *_EMPTIES))
 
     @cached_property
-    def windowed_writes(self) -> list[tuple[StepPath, Write, frozenset[str]]]:
+    def windowed_writes(self) -> list[Windowed]:
         """Each write of rows that a window chose, directly or on their way into a staging table."""
-        found: list[tuple[StepPath, Write, frozenset[str]]] = []
+        found: list[Windowed] = []
         if self.uses(()).names.isdisjoint(MARKERS):
             return found
-        stages: dict[str, list[tuple[TableName, frozenset[str]]]] = defaultdict(list)
+        stages: dict[str, list[Windowed]] = defaultdict(list)
         for leaf in self.leaves(enabled=True):
             for write in self._own_writes(leaf):
                 reading = write.reading()
-                staged = (
-                    variables
+                staged = [
+                    stage
                     for table in reading.tables
-                    for stage, variables in stages.get(table.name.casefold(), ())
-                    if may_be_same(table, stage)
-                )
-                chosen_by = reading.chosen_by.union(*staged)
+                    for stage in stages.get(table.name.casefold(), ())
+                    if may_be_same(table, stage.write.table)
+                ]
+                chosen_by = reading.chosen_by.union(*(stage.chosen_by for stage in staged))
+                windowed = Windowed(leaf, write, chosen_by, frozenset(stage.leaf for stage in staged) - {leaf})
                 if chosen_by:
-                    found.append((leaf, write, chosen_by))
+                    found.append(windowed)
                 if (chosen_by or write.window) and self._fills_stage(write):
-                    stages[write.table.name.casefold()].append((write.table, chosen_by.union(write.window or ())))
+                    stages[write.table.name.casefold()].append(
+                        windowed._replace(chosen_by=chosen_by.union(write.window or ()))
+                    )
         return found
+
+    @property
+    def stage_groups(self) -> list[list[StepPath]]:
+        """The tasks that pass a window's rows to each other through staging tables."""
+        groups: list[set[StepPath]] = []
+        for windowed in (windowed for windowed in self.windowed_writes if windowed.staged_by):
+            members = {windowed.leaf, *windowed.staged_by}
+            apart = [group for group in groups if group.isdisjoint(members)]
+            groups = [*apart, members.union(*(group for group in groups if not group.isdisjoint(members)))]
+        return list(map(sorted, groups))
 
     def final_overwrites(self) -> Iterator[tuple[StepPath, Write, frozenset[str]]]:
         """Targets that hold only the run's window, and that no later step reads."""
-        for leaf, write, chosen_by in self.windowed_writes:
+        for leaf, write, chosen_by, _ in self.windowed_writes:
             is_target = write.effect is Effect.REPLACE and self.task(leaf).sources
             if is_target and not any(self._mentions(later, write.table) for later in self._later(leaf)):
                 yield leaf, write, chosen_by
@@ -167,58 +185,3 @@ class RowFlow:
     def _later(self, path: StepPath) -> Iterator[StepPath]:
         for depth, task_id in enumerate(path):
             yield from ((*path[:depth], task.id) for task in self.top.descendant(path[:depth]).plan.later(task_id))
-
-    def faults(self) -> Iterator[EltError]:
-        for _, write, chosen_by in self.windowed_writes:
-            is_cleared = self._is_done_to(write.table, *_EMPTIES, Effect.PRUNE)
-            if write.effect is Effect.APPEND and not (write.allows_duplicates or is_cleared):
-                yield EltError(
-                    f"rows chosen by ${min(chosen_by)} are appended to {write.table} without keys, and a window comes "
-                    "again after a failure, so they could load twice",
-                    'add keys, use mode="window" or delete the window first; or say duplicates="allow"',
-                    write.where,
-                )
-            if write.needs_all_rows:
-                yield EltError(
-                    f'the input is only what ${min(chosen_by)} chose, so deletes="close" would close all other keys',
-                    "use deleteWhen, or give the step every row",
-                    write.where,
-                )
-            if write.replaces_by_key or write.window:
-                yield from self._partial_sums(write)
-            if write.window is None:
-                continue
-            start, end = write.window
-            for name in {n for times in self._samples for n in narrowing(chosen_by, times, times[start], times[end])}:
-                yield EltError(
-                    f"the input is filtered by ${name}, which is narrower than the window that the target replaces, "
-                    "so rows would be lost",
-                    f"filter by ${start} and ${end}, or not at all",
-                    write.where,
-                )
-
-    def _partial_sums(self, write: Write) -> Iterator[EltError]:
-        for name, period in write.reading().partial_sums:
-            if name in ENDS or (period is None and write.window):
-                continue  # A sum that an END cuts short is made whole by the next run.
-            if period is None or any(
-                name in times and period.floor(times[name]) != times[name] > EPOCH for times in self._samples
-            ):
-                yield EltError(
-                    f"the sums cover only the rows that ${name} chose, and would replace whole ones in {write.table}",
-                    "aggregate all rows, and name the step with the new ones in changed=",
-                    write.where,
-                )
-
-    @cached_property
-    def _samples(self) -> list[Times]:
-        """The windows of runs at all hours of a year, under the job's own cycle."""
-        cycle = self.top.site.cycles.cycle(self.top.cycle or CycleType())
-        samples: list[Times] = []
-        last = None
-        for number in range(32):
-            clock = datetime(2001, 1, 1, tzinfo=UTC) + number * timedelta(days=13, hours=7, minutes=23, seconds=11)
-            reach = reach_of(clock, ZoneInfo("UTC"), cycle, last)
-            samples.append(compute_windows(reach, last, last))
-            last = reach
-        return samples

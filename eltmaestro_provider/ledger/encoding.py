@@ -47,6 +47,7 @@ def frozen_columns(frozen: Frozen) -> dict[str, Any]:
             "loaded_until": frozen.loaded_until.isoformat(),
             "marks": dict(frozen.marks),
             "variables": dict(frozen.variables),
+            "stage_groups": frozen.stage_groups,
         },
     }
 
@@ -72,6 +73,7 @@ def run_from(row: RowMapping) -> Run:
             loaded_until=datetime.fromisoformat(data["loaded_until"]),
             marks=data["marks"],
             variables=data["variables"],
+            stage_groups=[list(map(tuple, group)) for group in data["stage_groups"]],
         ),
         status=Status(row["status"]),
         started_at=instant(row["started_at"]),

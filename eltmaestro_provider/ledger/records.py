@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -42,6 +42,8 @@ class Frozen:
     marks: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str | None] = field(default_factory=dict)
     """Job variables changed at the trigger. A secret's value is not stored."""
+    stage_groups: Sequence[Sequence[tuple[str, ...]]] = ()
+    """The paths of tasks that share a staging table, kept so that each task need not parse the job's SQL."""
 
     @property
     def may_count(self) -> bool:

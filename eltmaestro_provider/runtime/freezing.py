@@ -46,7 +46,7 @@ def freeze(ledger: Reader, flow: RowFlow, clock: datetime, trigger: Trigger) -> 
     windows = apply_overrides(compute_windows(reach, as_batch, as_job), trigger.times)
     variables = {name: None if is_secret_name(name) else text for name, text in trigger.variables.items()}
     marks = current_marks(ledger, flow, (), clock, "BATCH") | current_marks(ledger, flow, (), clock, "JOB")
-    return Frozen(clock, cycle, reach, windows, _loaded_until(flow, (), windows), marks, variables)
+    return Frozen(clock, cycle, reach, windows, _loaded_until(flow, (), windows), marks, variables, flow.stage_groups)
 
 
 def freeze_child(ledger: Reader, flow: RowFlow, path: StepPath, parent: Frozen) -> Frozen:

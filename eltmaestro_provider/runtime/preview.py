@@ -14,7 +14,7 @@ from eltmaestro_provider.ledger.records import Frozen
 from eltmaestro_provider.runtime.freezing import freeze, freeze_child, with_override_file
 from eltmaestro_provider.runtime.host import Host, Invocation
 from eltmaestro_provider.runtime.scopes import Level, configured_names, run_resolver
-from eltmaestro_provider.runtime.step_scope import StepScope, own_last_success, step_scope
+from eltmaestro_provider.runtime.step_scope import StepScope, companions, earliest, own_last_success, step_scope
 from eltmaestro_provider.runtime.trigger import parse_trigger
 from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.variables.scope import Scope, Value
@@ -87,7 +87,8 @@ class Preview:
         job, scope = levels[-1].job, StepScope()
         if task := job.plan.tasks.get(path[-1]):
             with self._host.ledger.read() as ledger:
-                last = own_last_success(ledger, self.flow, path, self.frozen.clock)
+                group = companions(self.frozen, path)
+                last = earliest([own_last_success(ledger, self.flow, other, self.frozen.clock) for other in group])
             scope = step_scope(self.flow, path, [level.frozen for level in levels], last)
         context = StepContext(
             platform=job.platform,

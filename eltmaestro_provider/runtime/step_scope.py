@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -37,6 +37,15 @@ def own_last_success(ledger: Reader, flow: RowFlow, path: StepPath, clock: datet
     )
 
 
+def companions(frozen: Frozen, path: StepPath) -> Sequence[StepPath]:
+    """The task, and those that share a staging table with it. They must all read one window: the widest."""
+    return next((group for group in frozen.stage_groups if path in group), [path])
+
+
+def earliest(successes: Collection[StepSuccess | None]) -> StepSuccess | None:
+    return None if None in successes else min(filter(None, successes), key=lambda success: success.clock)
+
+
 def step_scope(
     flow: RowFlow, path: StepPath, runs: Sequence[Frozen], last: StepSuccess | None, lost: str | None = None
 ) -> StepScope:
@@ -44,13 +53,14 @@ def step_scope(
     # A failure handler has no successes to go by. It speaks of the run's window, not of all time.
     if any(task_id in flow.top.descendant(path[:depth]).plan.handlers for depth, task_id in enumerate(path)):
         return StepScope()
+    no_success = "the step has no success yet"
+    if len(companions(runs[0], path)) > 1:
+        no_success = "a step that shares its staging table, or the step itself, has no success yet"
     reach = last.reach if last and not lost else None
     if reach:
         scope = StepScope(True, reach, note=f"Step scope: reading from its last success, at {format_time(reach.clock)}")
     else:
-        scope = StepScope(
-            True, note=f"Step scope: reading from the epoch, since {lost or 'the step has no success yet'}"
-        )
+        scope = StepScope(True, note=f"Step scope: reading from the epoch, since {lost or no_success}")
     if not any(map(scope.starts, runs)):
         return StepScope()
     if runs[0].windows.history_overridden:

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 
 from eltmaestro_provider.cancellation import Cancellation
-from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.errors import EltError, Faults
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.plan import Task
-from eltmaestro_provider.ledger.records import Status, StepRecord, TestResult
+from eltmaestro_provider.ledger.records import Status, StepRecord, StepSuccess, TestResult
 from eltmaestro_provider.loading.receipts import Claim
 from eltmaestro_provider.runtime.call import Call
 from eltmaestro_provider.runtime.flow import Flow
@@ -19,7 +19,7 @@ from eltmaestro_provider.runtime.freezing import refuse_old_overwrite
 from eltmaestro_provider.runtime.host import Host, Invocation
 from eltmaestro_provider.runtime.recording import confirm_live
 from eltmaestro_provider.runtime.scopes import Level, Sessions, run_resolver
-from eltmaestro_provider.runtime.step_scope import StepScope, own_last_success, step_scope
+from eltmaestro_provider.runtime.step_scope import StepScope, companions, earliest, own_last_success, step_scope
 from eltmaestro_provider.runtime.task_log import StepLog
 from eltmaestro_provider.steps.base.catalog import Catalog
 from eltmaestro_provider.steps.base.context import RunContext
@@ -90,11 +90,25 @@ class TaskContext:
     def scope(self, step: Action, unscoped: RunContext) -> StepScope:
         flow, runs = self.call.row_flow, [link.run.frozen for link in self.call.chain]
         with self.host.ledger.read() as ledger:
-            last = own_last_success(ledger, flow, self.path, runs[0].clock)
-        scope = step_scope(flow, self.path, runs, last, step.lost_history(unscoped, last) if last else None)
+            lasts = {
+                path: own_last_success(ledger, flow, path, runs[0].clock) for path in companions(runs[0], self.path)
+            }
+        losses = (self._lost_history(path, last, unscoped) for path, last in lasts.items() if last)
+        scope = step_scope(flow, self.path, runs, earliest(lasts.values()), next(filter(None, losses), None))
         if scope.note and (not step.listed or not flow.uses(self.path).names.isdisjoint(names.STARTS)):
             self.log.warning("%s", scope.note)
         return scope
+
+    def _lost_history(self, path: StepPath, last: StepSuccess, context: RunContext) -> str | None:
+        if path[:-1] != self.call.path:
+            return None  # A task of another job has its own connection and variables.
+        step = self.call.row_flow.task(path).step
+        context = context.for_step(step)
+        try:
+            step = step.resolved(context)
+        except Faults:
+            return None  # A later task's attributes may use a variable that is not set yet.
+        return step.lost_history(context, last)
 
     def refuse_stale_rerun(self) -> None:
         """A cleared task of an old run must not undo what later runs have loaded."""

@@ -59,6 +59,25 @@ def test_staged_rows_survive_a_run_in_which_half_the_chain_was_disabled(world, d
     assert loaded(world) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("dropped", [False, True])
+def test_a_new_or_dropped_target_backfills_through_an_old_stage_and_doubles_no_neighbour(world, days, dropped):
+    world.sql("create table neighbour(id int, ts timestamp)")
+    old = f"""{SOURCE}<target id="stage" from="q" table="stage" mode="overwrite"/>
+        <sql id="old" after="stage">delete from neighbour where ts >= '{START}';
+          insert into neighbour select * from stage</sql>"""
+    new = (
+        old + '<table id="s" name="stage" after="stage"/><target id="load" from="s" table="t" mode="merge" keys="id"/>'
+    )
+    world.job(new if dropped else old, DAILY)
+    days(2)
+    days(3)
+    world.sql("drop table if exists t")
+    world.job(new, DAILY)
+    days(4)
+    assert loaded(world) == loaded(world, "neighbour") == [1, 2, 3]
+    assert "Step scope" not in days(5)
+
+
 def test_formerly_spares_a_renamed_step_its_backfill(world, days):
     world.job(SOURCE + LOAD.format(""), DAILY)
     days(2)
