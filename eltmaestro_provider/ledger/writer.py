@@ -119,9 +119,12 @@ class Writer(Reader):
 
     def set_mark(self, job_ids: Sequence[int], name: str, value: str | None) -> None:
         """Set a mark by hand, over every earlier one, however the job was called. None resets it."""
-        latest = sa.select(marks.c.history_key, sa.func.max(marks.c.clock)).group_by(marks.c.history_key)
-        found = self.connection.execute(latest.where(marks.c.job_id.in_(job_ids), marks.c.name == name))
-        for key, clock in {"": datetime.min, **dict(found.tuples().all())}.items():
+        latest = sa.select(marks.c.history_key, sa.func.max(marks.c.clock).label("clock"))
+        found = self.connection.execute(
+            latest.where(marks.c.job_id.in_(job_ids), marks.c.name == name).group_by(marks.c.history_key)
+        )
+        clocks = {"": datetime.min} | {row.history_key: row.clock for row in found}
+        for key, clock in clocks.items():
             row = {"job_id": job_ids[0], "name": name, "history_key": key, "clock": clock, "value": value}
             self.connection.execute(marks.insert().values(row))
 
