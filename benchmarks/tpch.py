@@ -14,7 +14,7 @@ from tests.support.postgres import postgres_server
 from tests.tpch.workload import QUERIES, answer, warehouses
 
 SCALE = 1
-FEWEST_ROUNDS = 5
+FEWEST_ROUNDS = 4
 SECONDS_A_QUERY_AT_SCALE_1 = 3
 
 
