@@ -60,6 +60,15 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(quoted.replace('""', '"') or bare for quoted, bare in found))
 
 
+def _column_names(text: str) -> tuple[str, ...]:
+    if re.search(r"[()']|::|\|\|", re.sub(r'"[^"]*"', "", text)):
+        raise EltError(
+            f"{text!r} is not a list of columns",
+            'compute an expression in an earlier <function>, and put an unusual name in "quotes"',
+        )
+    return _names(text)
+
+
 _UNIT_SECONDS = {
     name: seconds
     for seconds, names in {
@@ -100,6 +109,7 @@ def parse_duration(text: str) -> timedelta:
 TEXT = Kind(_filled)
 EXACT_TEXT = Kind(str)
 NAMES = Kind(_names)
+COLUMN_NAMES = Kind(_column_names)
 VALUES = Kind(lambda text: tuple(value.strip() for value in text.split(",")))
 BOOLEAN = one_of({"true": True, "false": False})
 COUNT = matching("[0-9]{1,9}", "write a whole number, 0 or more", int, sample="1")

@@ -77,6 +77,10 @@ class Platform(ABC):
     def sha256(self, text_sql: str) -> str:
         """SQL for the digest of a text's UTF-8 bytes, in lower-case hex."""
 
+    def cast(self, value_sql: str, type_name: str) -> str:
+        """SQL for a conversion that never shortens a text."""
+        return f"CAST({value_sql} AS {type_name})"
+
     def embedded_connection(self, folder: Path) -> dict[str, str] | None:
         """The Airflow connection fields for a job that names no connection, if the platform needs no server."""
         return None

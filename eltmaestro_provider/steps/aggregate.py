@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
-from eltmaestro_provider.elements.kinds import NAMES
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.fusion import Fusion
 from eltmaestro_provider.steps.base.step import STEP_ID
@@ -17,7 +17,7 @@ class Having(Element):
     """Keeps only the groups that meet a condition."""
 
     tag = "having"
-    condition: Text = body("A SQL condition on aggregates of the input's columns.")
+    condition: Text = body("A SQL condition on the step's own columns, or on aggregates of the input's.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,9 @@ class Aggregate(OneInput):
         </aggregate>
         <target id="load" from="totals" table="dw.totals" mode="merge" keys="customer_id"/>
     """
-    group_by: tuple[str, ...] = attribute(NAMES, "The columns to group by. Without them, all rows are one group.", ())
+    group_by: tuple[str, ...] = attribute(
+        COLUMN_NAMES, "The columns to group by. Without them, all rows are one group.", ()
+    )
     changed: str | None = attribute(
         STEP_ID, "Compute, whole, only the groups that this step's rows are in.", None, resolved=Resolved.NEVER
     )
@@ -51,8 +53,20 @@ class Aggregate(OneInput):
         items = [*groups, *(column.item(fusion, (self.source,)) for column in self.columns)]
         lines = [select_list(items), f"FROM {self._rows(fusion, groups)}"]
         lines += [f"GROUP BY {', '.join(groups)}"] if groups else []
-        lines += [f"HAVING {fusion.expression(self.having.condition)}"] if self.having else []
+        lines += [f"HAVING {self._condition(fusion, self.having)}"] if self.having else []
         return "\n".join(lines)
+
+    def _condition(self, fusion: Fusion, having: Having) -> str:
+        """PostgreSQL does not let HAVING name an output column, so each such name gives way to its expression."""
+        from eltmaestro_provider.steps.base.sql_analysis import names_outside_aggregates
+
+        condition = fusion.expression(having.condition)
+        computed = {column.name.casefold(): column for column in self.columns if column.expression}
+        for name, start, end in reversed(names_outside_aggregates(condition, fusion.platform.dialect)):
+            if column := computed.get(name):
+                condition = f"{condition[:start]}({column.value(fusion, self.inputs[:1])}){condition[end:]}"
+        fusion.part.fragments.append((condition, having.condition.where or having.where))
+        return condition
 
     def _rows(self, fusion: Fusion, groups: Sequence[str]) -> str:
         if self.changed is None:

@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from eltmaestro_provider.elements.fields import attribute
-from eltmaestro_provider.elements.kinds import NAMES
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.keys import first_per_key
 from eltmaestro_provider.loading.load import Order
@@ -22,7 +22,7 @@ class Dedupe(OneInput):
         <dedupe id="latest" from="orders" keys="customer_id" orderBy="updated_at desc"/>
         <target id="load" from="latest" table="dw.latest" mode="overwrite"/>
     """
-    keys: tuple[str, ...] = attribute(NAMES, "The columns that identify a row.", ())
+    keys: tuple[str, ...] = attribute(COLUMN_NAMES, "The columns that identify a row.", ())
     order_by: tuple[Order, ...] = attribute(ORDER, "Which comes first. NULLs come last.", ())
 
     def select(self, fusion: Fusion) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.elements.fields import attribute
-from eltmaestro_provider.elements.kinds import COUNT, EXACT_TEXT, NAMES, TEXT, one_of
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES, COUNT, EXACT_TEXT, TEXT, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.row_hash import canonical_text
 from eltmaestro_provider.platforms.columns import NUMBERS, require_column
@@ -27,7 +27,7 @@ class Pivot(OneInput):
         <pivot id="wide" from="orders" keys="customer_id" on="status" value="cents"/>
         <target id="load" from="wide" table="dw.by_status" mode="overwrite"/>
     """
-    keys: tuple[str, ...] = attribute(NAMES, "The columns that identify an output row.")
+    keys: tuple[str, ...] = attribute(COLUMN_NAMES, "The columns that identify an output row.")
     on: str = attribute(TEXT, "The column whose values name the new columns. NULL gives `null`.")
     value: str = attribute(TEXT, "The column that fills them.")
     aggregate: str | None = attribute(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import NAMES, TEXT, one_of
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.history import Versioning, publish_versions
 from eltmaestro_provider.loading.load import Changes, Load, Mode, Order
@@ -30,8 +30,8 @@ class Scd2(Publishing):
         <scd2 id="history" from="customers" table="dw.customers" keys="id"
               surrogateKey="customer_key" deletes="close"/>
     """
-    keys: tuple[str, ...] = attribute(NAMES, "The columns that identify a thing across its versions.")
-    track: tuple[str, ...] = attribute(NAMES, "The columns whose change makes a version: all the others.", ())
+    keys: tuple[str, ...] = attribute(COLUMN_NAMES, "The columns that identify a thing across its versions.")
+    track: tuple[str, ...] = attribute(COLUMN_NAMES, "The columns whose change makes a version: all the others.", ())
     changed_at: str | None = attribute(TEXT, "The column with the time of each change. By default, the clock.", None)
     order_by: tuple[Order, ...] = attribute(ORDER, "Of rows with one key and time, the first wins.", ())
     surrogate_key: str | None = attribute(TEXT, "A column that numbers the versions.", None)

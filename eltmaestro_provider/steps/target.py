@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import NAMES, TEXT, choice, one_of
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, choice, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.load import Changes, Load, Mode, Order, Window
 from eltmaestro_provider.loading.publish import publish
@@ -34,7 +34,7 @@ class Target(Publishing):
         </target>
     """
     mode: Mode = attribute(choice(Mode), "How the rows go in.")
-    keys: tuple[str, ...] = attribute(NAMES, "The columns that identify a row.", ())
+    keys: tuple[str, ...] = attribute(COLUMN_NAMES, "The columns that identify a row.", ())
     order_by: tuple[Order, ...] = attribute(ORDER, "Of rows with one key, the first wins.", ())
     delete_when: Text | None = attribute(
         TEXT, "For merge: a condition on an input row that deletes its key.", None, resolved=Resolved.BY_STEP

@@ -159,6 +159,35 @@ def test_a_join_of_three_with_a_type_for_each(world):
     assert world.sql("select * from result order by k") == [(1, 1, "x"), (2, None, None)]
 
 
+def test_having_may_name_the_steps_own_columns(world):
+    world.sql("create table s(k int, v int); insert into s values (1, 1), (1, 2), (2, 9), (3, 1), (3, 1)")
+    world.job(
+        """<table id="s" name="s"/><aggregate id="a" from="s" groupBy="k">
+        <column name="N">count(*)</column><column name="v">sum(v) + 1 -- a remark</column>
+        <having>n = 2 and 'é' = 'é' and v * 2 = 8 and max(v) filter (where v &lt; 3) = 2</having></aggregate>"""
+        + OUT.format("a")
+    )
+    world.run()
+    assert world.sql("select * from result") == [(1, 2, 4)]
+
+
+def test_an_expression_in_a_list_of_columns_is_refused(duck):
+    duck.job("""<table id="s" name="s"/><aggregate id="a" from="s" groupBy="year(ts)"/>""" + OUT.format("a"))
+    assert "in an earlier <function>" in duck.faults()[0]
+
+
+@pytest.mark.parametrize("type_name", ["varchar(3)", "CHARACTER VARYING (3)", "char(3)"])
+def test_a_cast_never_cuts_a_text(pg, type_name):
+    pg.sql("""create table s("Code" text); insert into s values ('abc')""")
+    column = f'<column name="code" type="{type_name}"/>'
+    pg.job(f'<table id="s" name="s"/><function id="f" from="s">{column}</function>' + OUT.format("f"))
+    pg.cli("check", "--connect", "MAIN.xml")
+    pg.run()
+    pg.sql("insert into s values ('abcd')")
+    assert "step f: value too long" in pg.run(status=1)
+    assert pg.column('select "Code" from result') == ["abc"]
+
+
 def test_pivot(world):
     world.sql(
         """create table s(k int, "on" text, v int); insert into s values (1, 'it''s', 1),

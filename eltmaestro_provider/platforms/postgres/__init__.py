@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import string
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 # PostgreSQL folds only ASCII letters in a UTF-8 database.
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_BOUNDED_TEXT = re.compile(r"(?:varchar|(?:char|character)(?:\s+varying)?)\s*\(\s*(\d+)\s*\)\s*", re.IGNORECASE)
+_LENGTH_HEADER_BYTES = 4
 
 
 class Postgres(Platform):
@@ -36,6 +39,13 @@ class Postgres(Platform):
 
     def dataset_namespace(self, hook: Any) -> str:
         return f"postgres://{hook.connection.host}:{hook.connection.port or 5432}"
+
+    def cast(self, value_sql: str, type_name: str) -> str:
+        if bounded := _BOUNDED_TEXT.fullmatch(type_name):
+            # CAST cuts a long text in silence. The function behind it refuses one when told that no cast was written.
+            modifier = int(bounded[1]) + _LENGTH_HEADER_BYTES
+            value_sql = f'pg_catalog."varchar"(CAST({value_sql} AS varchar), {modifier}, false)'
+        return super().cast(value_sql, type_name)
 
     def sha256(self, text_sql: str) -> str:
         return f"encode(sha256(convert_to({text_sql}, 'UTF8')), 'hex')"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Element, attribute, body
-from eltmaestro_provider.elements.kinds import NAMES, TEXT, VALUES, choice
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, VALUES, choice
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.loading.quality import RowTest
 from eltmaestro_provider.platforms.columns import Column, require_column
@@ -30,10 +30,10 @@ class Test(Element):
     tag = "test"
     type: TestType = attribute(choice(TestType), "What is tested.", TestType.CONDITION)
     name: str | None = attribute(TEXT, "Its name in the ledger. By default, its type and columns.", None)
-    columns: tuple[str, ...] = attribute(NAMES, "The columns to test.", ())
+    columns: tuple[str, ...] = attribute(COLUMN_NAMES, "The columns to test.", ())
     values: tuple[str, ...] = attribute(VALUES, "For accepted: the values, between commas.", ())
     table: str | None = attribute(TEXT, "For references: the table that must hold the columns' values.", None)
-    to: tuple[str, ...] = attribute(NAMES, "For references: its columns, if they have other names.", ())
+    to: tuple[str, ...] = attribute(COLUMN_NAMES, "For references: its columns, if they have other names.", ())
     quarantine: str | None = attribute(TEXT, "A table for the failing rows. The others are then published.", None)
     condition: Text | None = body("For condition: SQL that each row must not make false.", None)
 

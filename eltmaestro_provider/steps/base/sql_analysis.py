@@ -48,6 +48,17 @@ def read_query(sql: str, dialect: str) -> Reading:
     return replace(_reading(tree), partial_sums=tuple(_partial_sums(tree))) if tree else _guessed_reading(sql)
 
 
+def names_outside_aggregates(sql: str, dialect: str) -> list[tuple[str, int, int]]:
+    """The unqualified columns of an expression, casefolded, each with its start and end. Subqueries are left out."""
+    tree = parse_sql(sql, dialect)
+    # A function that sqlglot does not know may be an aggregate.
+    closed = (exp.AggFunc, exp.Filter, exp.WithinGroup, exp.Anonymous, exp.Query)
+    nodes = tree.walk(prune=lambda node: isinstance(node, closed)) if tree else ()
+    names = (node.this for node in nodes if isinstance(node, exp.Column) and not node.table)
+    found = ((name.name.casefold(), name.meta["start"], name.meta["end"] + 1) for name in names if "end" in name.meta)
+    return sorted(found, key=lambda name: name[1])
+
+
 def derived_names(sql: str, dialect: str, names: set[str]) -> set[str] | None:
     """The casefolded names, and each alias whose value is made from one. None if the SQL cannot be read."""
     tree = parse_sql(sql, dialect)

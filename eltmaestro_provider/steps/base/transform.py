@@ -43,22 +43,32 @@ class OutputColumn(Element):
 
     tag = "column"
     name: str = attribute(TEXT, "Its name.")
-    type: str | None = attribute(SQL_TYPE, "A SQL type to cast it to.", None)
+    type: str | None = attribute(
+        SQL_TYPE, "A SQL type to cast it to. A number may be rounded, but no text is cut.", None
+    )
     expression: Text | None = body("A SQL expression. Without one, the input's column of this name.", None)
 
     def item(self, fusion: Fusion, input_ids: Sequence[str]) -> str:
         """Its entry in a select list."""
+        value = self.value(fusion, input_ids)
+        if not self.expression:
+            name = self._passed(fusion, input_ids)
+            return f"{value} AS {name}" if self.type or fusion.catalog else value
+        # A plain name folds as it would in SQL, so that later expressions can use it without quotes.
+        name = fusion.platform.fold(self.name) if self.name.isidentifier() else self.name
+        return f"{value} AS {fusion.platform.quote(name)}"
+
+    def value(self, fusion: Fusion, input_ids: Sequence[str]) -> str:
         if self.expression:
             value = fusion.expression(self.expression)
         else:
-            holders = (step_id for step_id in input_ids if match_column(self.name, fusion.columns_of(step_id) or ()))
-            value = fusion.column(next(holders, input_ids[0]), self.name)
+            value = self._passed(fusion, input_ids)
             fusion.part.fragments.append((value, self.where))
-        # A plain name folds as it would in SQL, so that later expressions can use it without quotes.
-        name = fusion.platform.quote(fusion.platform.fold(self.name) if self.name.isidentifier() else self.name)
-        if not self.expression and self.type is None:
-            return f"{value} AS {value}" if fusion.catalog else value
-        return f"CAST({value} AS {self.type}) AS {name}" if self.type else f"{value} AS {name}"
+        return fusion.platform.cast(value, self.type) if self.type else value
+
+    def _passed(self, fusion: Fusion, input_ids: Sequence[str]) -> str:
+        holders = (step_id for step_id in input_ids if match_column(self.name, fusion.columns_of(step_id) or ()))
+        return fusion.column(next(holders, input_ids[0]), self.name)
 
 
 def select_list(items: Iterable[str]) -> str:
