@@ -42,7 +42,10 @@ def publish(session: Session, load: Load, stage: Stage, changes: Changes) -> Non
     time_sql = (
         as_time(session.platform, require_column(load.window.column, columns, "windowColumn")) if load.window else ""
     )
-    apply(session, Publication(session.platform, load, source, names, time_sql, matches).statements(), changes)
+    updates_every_match = load.mode is Mode.MERGE and not load.order and bool(set(names) - set(load.keys))
+    update_log = session.update_log(load.table, matches[0].keys) if updates_every_match and matches else None
+    publication = Publication(session.platform, load, source, names, time_sql, matches, update_log)
+    apply(session, publication.statements(), changes)
 
 
 def with_stored_names(load: Load, columns: Sequence[Column]) -> Load:

@@ -10,6 +10,7 @@ from typing import Literal
 from eltmaestro_provider.loading.keys import KeyMatch
 from eltmaestro_provider.loading.load import DELETED, Load, Mode, Window
 from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.session import UpdateLog
 from eltmaestro_provider.windows.walltime import format_time
 
 Effect = Literal["inserted", "updated", "deleted"]
@@ -42,6 +43,8 @@ class Publication:
     time_sql: str = ""
     """The window column as a time."""
     matches: Sequence[KeyMatch] = ()
+    update_log: UpdateLog | None = None
+    """Where a merge notes the keys that it found, so that its insert need not read the target again."""
 
     def statements(self) -> Iterator[tuple[Effect, str]]:
         if self.load.mode is Mode.OVERWRITE:
@@ -55,8 +58,9 @@ class Publication:
             yield from self.deletes()
         if self.load.mode is Mode.MERGE:
             yield from self.updates()
+        stored = self.update_log.table if self.update_log else self._target
         for match in self.matches:
-            absent = f"NOT EXISTS (SELECT 1 FROM {self._target} AS t WHERE {match.same_key})"
+            absent = f"NOT EXISTS (SELECT 1 FROM {stored} AS t WHERE {match.same_key})"
             yield "inserted", self.insert(f"{match.rows}{self._if_deleted('NOT ')} AND {absent}")
 
     def deletes(self) -> Iterator[tuple[Effect, str]]:
@@ -71,7 +75,8 @@ class Publication:
         assignments = ", ".join(f"{name} = s.{name}" for name in others)
         for match in self.matches if others else ():
             condition = self._replaces(match) + self._if_deleted("NOT ")
-            yield "updated", f"UPDATE {self._target} AS t SET {assignments}\nFROM {self.source} AS s WHERE {condition}"
+            update = f"UPDATE {self._target} AS t SET {assignments}\nFROM {self.source} AS s WHERE {condition}"
+            yield "updated", self.update_log.logged(update) if self.update_log else update
 
     def insert(self, condition: str = "") -> str:
         names = ", ".join(map(self.platform.quote, self.columns))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,13 @@ class DatabaseError(EltError):
         super().__init__(cause, remedy)
         self.line = line
         """Lines of the statement before the fault, where the database says."""
+
+
+@dataclass(frozen=True)
+class UpdateLog:
+    table: str
+    logged: Callable[[str], str]
+    """Turns an UPDATE whose source is `s` into a statement that also adds each updated row's source to the table."""
 
 
 class Session(ABC):
@@ -133,6 +141,10 @@ class Session(ABC):
         stage = self.new_temporary()
         self.execute(f"CREATE TEMPORARY TABLE {self.platform.quote(stage.name)} AS {query}")
         return stage
+
+    def update_log(self, table: TableName, columns: Sequence[str]) -> UpdateLog | None:
+        """A place for these quoted columns of the rows that updates reach. None if a matching row could escape it."""
+        return None
 
     def evaluate(self, query: str) -> None:
         """Compute every value of a query, and keep none."""

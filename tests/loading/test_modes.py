@@ -138,6 +138,21 @@ def test_keyed_loads_agree_with_a_model(world, mode):
     check()
 
 
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "create trigger quiet before update on t for each row execute function suppress_redundant_updates_trigger()",
+        "create rule quiet as on update to t where old.v = new.v do instead nothing",
+    ],
+)
+def test_a_row_whose_update_the_table_suppresses_is_not_added_again(pg, guard):
+    pg.sql(f"create table t(id int, v text); insert into t values (1, 'same'); {guard}")
+    query = """<query id="q">select 1 as id, 'same' as v</query>"""
+    pg.job(query + '<target id="t" from="q" table="t" mode="merge" keys="id"/>')
+    pg.run()
+    assert pg.sql("select * from t") == [(1, "same")]
+
+
 def test_a_window_is_half_open_and_a_first_load_has_no_lower_bound(world):
     world.sql(
         """create table s(id int, ts timestamp); insert into s values

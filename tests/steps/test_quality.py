@@ -59,6 +59,12 @@ def test_cdc_deletes_compete_by_their_order_and_are_not_held_to_the_tests(world)
     assert world.sql("select * from t order by id") == [(2, 5, "b"), (4, 3, "e")]
 
 
+def test_a_target_is_not_its_own_quarantine(duck):
+    test = '<test type="notNull" columns="v" quarantine="T"/>'
+    duck.job(f'<table id="s" name="s"/><target id="t" from="s" table="t" mode="overwrite">{test}</target>')
+    assert "the quarantine is" in duck.faults()[0]
+
+
 def test_widening_is_asked_for(world):
     world.sql(
         "create table t(n int, d decimal(4,1)); create table s as select 5000000000 as n, cast(1 as decimal(2,0)) as d"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from psycopg.rows import tuple_row
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.platform import Platform, SessionRequest, TableName
-from eltmaestro_provider.platforms.session import DatabaseError, Session
+from eltmaestro_provider.platforms.session import DatabaseError, Session, UpdateLog
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -143,6 +143,21 @@ class PostgresSession(Session):
             SELECT DISTINCT CAST(CAST(conrelid AS regclass) AS text) FROM pg_constraint
             WHERE confrelid = {self._oid(table)} AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')""")
         return [name for (name,) in found]
+
+    def update_log(self, table: TableName, columns: Sequence[str]) -> UpdateLog | None:
+        # A trigger, rule or policy can keep a row that exists from being returned, and it would then be added again.
+        is_plain = self.rows(f"""
+            SELECT 1 FROM pg_class AS c
+            WHERE oid = {self._oid(table)} AND relkind = 'r' AND NOT (relhassubclass OR relhasrules OR relrowsecurity)
+            AND NOT EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""")
+        if not is_plain:
+            return None
+        empty = f"SELECT {', '.join(columns)} FROM {self.platform.table(table)} LIMIT 0"
+        name = self.platform.table(self.stage_query(empty))
+        returning = "RETURNING " + ", ".join(f"s.{column}" for column in columns)
+        return UpdateLog(
+            name, lambda update: f"WITH updated AS ({update}\n{returning})\nINSERT INTO {name} SELECT * FROM updated"
+        )
 
     def create_schema(self, table: TableName) -> None:
         if not table.schema:

@@ -81,10 +81,14 @@ class Publishing(Writer):
         return [TestResult(test.title, Verdict.NOT_RUN) for test in self.tests]
 
     def check(self, context: StepContext) -> None:
-        context.platform.table(self.load(context).table)
+        table = self.load(context).table
+        context.platform.table(table)
         if self.quarantine and not self.tests:
             raise EltError("quarantine has no effect without a <test>", "add one, or remove it")
-        self._row_tests(context, None)
+        if str(table).casefold() in {str(test.quarantine or "").casefold() for test in self._row_tests(context, None)}:
+            raise EltError(
+                f"failing rows would be published, as the quarantine is {table} itself", "name another table"
+            )
 
     def lost_history(self, context: RunContext, last: StepSuccess) -> str | None:
         session, table = context.session(None), context.platform.parse_table(self.table)
