@@ -57,6 +57,8 @@ class Platform(ABC):
     names_keep_case: ClassVar[bool]
     """Whether two names that differ only in letter case are different."""
     max_name_bytes: ClassVar[int | None]
+    never_repeats_volatile_ctes: ClassVar[bool] = False
+    """Whether a CTE that calls random() or the like is computed once, even if it is marked NOT MATERIALIZED."""
 
     @abstractmethod
     def fold(self, name: str) -> str:

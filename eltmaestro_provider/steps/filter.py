@@ -21,7 +21,9 @@ class Filter(OneInput):
     condition: Text = body("A SQL condition.")
 
     def select(self, fusion: Fusion) -> str:
-        return f"SELECT * FROM {fusion.relation(self.source)}\nWHERE {fusion.expression(self.condition)}"
+        query = f"SELECT * FROM {fusion.relation(self.source)}\nWHERE {fusion.expression(self.condition)}"
+        fusion.row_by_row(self.source)
+        return query
 
 
 STEP = Filter

@@ -36,6 +36,7 @@ class Function(OneInput):
             items = (
                 {"*": "*"} if kept is None else {c.name.casefold(): fusion.platform.quote(c.name) for c in kept}
             ) | items
+        fusion.row_by_row(self.source)
         return f"{select_list(items.values())}\nFROM {relation}"
 
 

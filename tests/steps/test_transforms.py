@@ -159,6 +159,21 @@ def test_a_join_of_three_with_a_type_for_each(world):
     assert world.sql("select * from result order by k") == [(1, 1, "x"), (2, None, None)]
 
 
+@pytest.mark.parametrize("last", ["drawn", "kept"])
+def test_two_readers_of_a_step_see_the_same_random_values(world, last):
+    world.sql("create table s as select * from generate_series(1, 50) as g(k)")
+    world.job(
+        f"""<table id="s" name="s"/>
+        <function id="drawn" from="s" keep="true"><column name="r">random()</column></function>
+        {'<filter id="kept" from="drawn">k > 0</filter>' if last == "kept" else ""}
+        <filter id="a" from="{last}">k > 0</filter><filter id="b" from="{last}">k > 0</filter>
+        <minus id="differing" from="a b"/>"""
+        + OUT.format("differing")
+    )
+    world.run()
+    assert world.sql("select * from result") == []
+
+
 def test_having_may_name_the_steps_own_columns(world):
     world.sql("create table s(k int, v int); insert into s values (1, 1), (1, 2), (2, 9), (3, 1), (3, 1)")
     world.job(

@@ -25,6 +25,7 @@ class Postgres(Platform):
     syntax = SqlSyntax()
     names_keep_case = True
     max_name_bytes = 63
+    never_repeats_volatile_ctes = True
 
     def fold(self, name: str) -> str:
         return name.translate(_LOWER)

@@ -21,6 +21,7 @@ from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.variables.script import split_script
 
 T = TypeVar("T")
+_INLINED = "NOT MATERIALIZED "
 
 
 class NoRows(Exception):
@@ -140,8 +141,14 @@ class Fusion:
 
     def from_table(self, table: TableName, *, staged: bool = False) -> str:
         # PostgreSQL would otherwise copy a table that two steps read.
-        self.part.table, self.part.is_staged, self.part.hint = table, staged, "NOT MATERIALIZED "
+        self.part.table, self.part.is_staged, self.part.hint = table, staged, _INLINED
         return f"SELECT * FROM {self.platform.table(table)}"
+
+    def row_by_row(self, step_id: str) -> None:
+        """Say that the step only works on each row of this input. Over a table, that is cheaper to repeat than keep."""
+        has_subquery = any("select" in sql.casefold() for sql, _ in self.part.fragments)
+        if self.platform.never_repeats_volatile_ctes and self.parts[step_id].hint == _INLINED and not has_subquery:
+            self.part.hint = _INLINED
 
     def load_command(self, **tokens: str) -> str:
         return self.context.setting("LOAD_COMMAND", **tokens)
