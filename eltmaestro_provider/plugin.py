@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+
 from airflow.plugins_manager import AirflowPlugin
 
+from eltmaestro_provider.steps.base.registry import built_in_steps
 from eltmaestro_provider.timetables.cycle import CycleTimetable
+
+# A worker loads plugins once and forks for each task, so no task has to import these again.
+import_module("eltmaestro_provider.dags.folder")
+built_in_steps()
 
 
 class EltMaestroPlugin(AirflowPlugin):
