@@ -25,6 +25,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.dag_run import COMMAND_LINE
 from eltmaestro_provider.hooks.settings import number_setting
 from eltmaestro_provider.operators.run import BEGIN, END
+from eltmaestro_provider.runtime.execution import NotYet
 from eltmaestro_provider.runtime.liveness import Busy
 
 log = logging.getLogger(__name__)
@@ -158,8 +159,7 @@ class LocalRun:
             except AirflowFailException:
                 return State.FAILED
             except AirflowRescheduleException as later:
-                seconds = (later.reschedule_date - datetime.now(UTC)).total_seconds()
-                self._stopping.sleep(min(seconds, _BUSY_SECONDS) if isinstance(later.__cause__, Busy) else seconds)
+                self._stopping.sleep(_seconds_to_wait(later))
             except EltError as error:
                 log.error("[%s] FAILED: %s", task.task_id, error)
                 if try_number > (task.retries or 0) or isinstance(error, Stopped):
@@ -172,3 +172,12 @@ class LocalRun:
         # The sentinel is how Airflow's own runner tells an operator that it is not being nested in another.
         sentinel = {f"{type(task).__name__}__sentinel": ExecutorSafeguard.sentinel_value}
         return task.execute(local_context(self.dag, self.dag_run, task, try_number), **sentinel)
+
+
+def _seconds_to_wait(later: AirflowRescheduleException) -> float:
+    """With no scheduler, a wait may be as short as the step asks."""
+    if isinstance(later.__cause__, NotYet):
+        return later.__cause__.wait.total_seconds()
+    if isinstance(later.__cause__, Busy):
+        return _BUSY_SECONDS
+    return float((later.reschedule_date - datetime.now(UTC)).total_seconds())

@@ -17,7 +17,8 @@ from eltmaestro_provider.hooks.cutoff import CutoffHook
 from eltmaestro_provider.runtime.execution import NotYet
 from eltmaestro_provider.runtime.liveness import Busy
 
-_WAIT_FOR_OTHER_RUN = timedelta(seconds=5)
+# Airflow fails a task that it has queued again before hearing that the last attempt's process ended.
+_SHORTEST_WAIT = timedelta(seconds=10)
 
 
 @contextmanager
@@ -26,10 +27,10 @@ def waiting_by_reschedule() -> Iterator[None]:
     try:
         yield
     except NotYet as later:
-        raise AirflowRescheduleException(datetime.now(UTC) + later.wait) from None
+        raise AirflowRescheduleException(datetime.now(UTC) + max(later.wait, _SHORTEST_WAIT)) from later
     except Busy as busy:
         logging.getLogger("airflow.task").info("Waiting: %s", busy.cause)
-        raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_OTHER_RUN) from busy
+        raise AirflowRescheduleException(datetime.now(UTC) + _SHORTEST_WAIT) from busy
 
 
 class JobTaskOperator(BaseOperator):

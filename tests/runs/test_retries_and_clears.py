@@ -1,5 +1,7 @@
 """What Airflow's retries, clears and lost workers may do to a run."""
 
+from datetime import UTC, datetime, timedelta
+
 import duckdb
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException
@@ -97,6 +99,15 @@ def test_a_later_run_waits_for_a_live_one_and_closes_a_dead_one(ledgered, airflo
         first.clear().execute("load")
     second.execute("load", "_end")
     assert ledgered.statuses() == ["TERMINATED", "COMPLETE"]
+
+
+def test_a_watcher_is_not_queued_again_before_airflow_hears_of_its_end(duck, airflow):
+    duck.job('<scriptWatch id="watch" interval="1s">false</scriptWatch>')
+    run = airflow.trigger("2026-01-02").execute("_begin")
+    before = datetime.now(UTC)
+    with pytest.raises(AirflowRescheduleException) as later:
+        run.execute("watch")
+    assert later.value.reschedule_date >= before + timedelta(seconds=10)
 
 
 def test_a_silent_run_that_airflow_knows_nothing_of_does_not_block_for_ever(duck, airflow):
