@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation, localcontext
 from enum import StrEnum
 
-from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
+from eltmaestro_provider.elements.fields import Resolved, attribute, body, child
 from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT, choice, matching
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.ledger.records import TestResult, Verdict
 from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
 from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_texts
-from eltmaestro_provider.steps.base.step import Action, Outcome
+from eltmaestro_provider.steps.base.step import Action, NamesConnection, Outcome
 from eltmaestro_provider.variables.resolver import Text
 
 _PERCENT = matching(
@@ -27,16 +27,11 @@ class Comparison(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Actual(Element):
+class Actual(NamesConnection):
     """The value to judge."""
 
     tag = "actual"
-    connection: str | None = attribute(TEXT, "An Airflow connection other than the job's.", None)
     sql: Text = body("A query for one value.")
-
-    @property
-    def connections(self) -> tuple[str, ...]:
-        return (self.connection,) if self.connection and "connection" not in self.deferred else ()
 
 
 @dataclass(frozen=True, kw_only=True)

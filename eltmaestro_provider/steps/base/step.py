@@ -163,9 +163,14 @@ class Action(Step, ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnConnection(Action, ABC):
+class NamesConnection(Element):
     connection: str | None = attribute(TEXT, "An Airflow connection other than the job's.", None)
 
     @property
     def connections(self) -> tuple[str, ...]:
         return (self.connection,) if self.connection and "connection" not in self.deferred else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnConnection(NamesConnection, Action, ABC):
+    """A step that may run on a connection of its own."""
