@@ -6,15 +6,16 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 
 from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.plan import Task
 from eltmaestro_provider.job.stand_ins import stand_in_context, stand_in_resolver
+from eltmaestro_provider.job.table_names import TableNames
 from eltmaestro_provider.job.written_secrets import WITHHELD, WrittenSecrets
-from eltmaestro_provider.sql.writes import Reading, Write
+from eltmaestro_provider.sql.writes import Effect, Reading, Write
 from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.variables.scope import Usage
 
@@ -82,7 +83,7 @@ class TaskTree:
         context, step = self.context(leaf, marks_variables=True), self.task(leaf).step
         with collected([]):  # The step's own check reports it.
             step = step.resolved(context) if "$" in step.node.attributes.get("table", "") else step
-            writes = [(write, write.reading()) for write in step.writes(context)]
+            writes = [_with_true_effect(self.job(leaf), write, write.reading()) for write in step.writes(context)]
             return Access(writes, list(step.readings(context)), context.resolver.used.names)
         return Access()
 
@@ -121,6 +122,17 @@ class TaskTree:
     @cached_property
     def _without_secrets(self) -> dict[tuple[str, str], str]:
         return _values_without_secrets(self.top)
+
+
+def _with_true_effect(job: Job, write: Write, reading: Reading) -> tuple[Write, Reading]:
+    """A table that is replaced by a query on itself keeps its rows from run to run, so it is no stage."""
+    if write.effect is not Effect.REPLACE or write.is_view:
+        return write, reading
+    key = partial(TableNames().key, job)
+    read = set(map(key, reading.tables))
+    if key(write.place) not in read:
+        return write, reading
+    return replace(write, effect=Effect.MERGE if len(read) > 1 else Effect.UPDATE), reading
 
 
 def _values_without_secrets(top: Job) -> dict[tuple[str, str], str]:

@@ -24,7 +24,7 @@ from eltmaestro_provider.run.recording import WAITING, record_progress, record_s
 from eltmaestro_provider.run.sessions import Sessions
 from eltmaestro_provider.run.task_context import TaskContext, resolved_task
 from eltmaestro_provider.run.task_log import StepLog
-from eltmaestro_provider.state.ledger.records import Status, StepRecord, TestResult
+from eltmaestro_provider.state.ledger.records import SEEN, Status, StepRecord, TestResult
 from eltmaestro_provider.state.loaded_through import store_copies
 from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.step import Action, Outcome
@@ -169,6 +169,7 @@ class TaskRun:
 
     def _outcome(self, work: Work) -> Outcome:
         call = self.call
+        seen = None
         with self.context() as maker:
             self._feeds = maker.feeds
             context = maker.build(maker.scope)
@@ -191,6 +192,8 @@ class TaskRun:
                     lacks_input = not node.tables and not all(map(maker.has_completed, node.upstream))
                     is_short = bool(missing) or lacks_input or maker.scope.is_suppressed(call.run.frozen)
                     self.record = replace(self.record, scope_suppressed=is_short)
+                    seen = maker.feeds.starts.seen_by_step()
                     context = maker.build(maker.scope)
                 self.witness.resolver = context.resolver
-                return work(self.task.step.resolved(context), context)
+                outcome = work(self.task.step.resolved(context), context)
+                return outcome if seen is None else replace(outcome, output={**outcome.output, SEEN: seen})

@@ -8,15 +8,19 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.table_names import shown
+from eltmaestro_provider.platforms.columns import match_column
+from eltmaestro_provider.run.task_window import own_last_success, position_after
 from eltmaestro_provider.state.checkpoint_store import CheckpointStore
 from eltmaestro_provider.state.checkpoints import Checkpoint
 from eltmaestro_provider.state.feed import Feed
-from eltmaestro_provider.state.graph import TableKey, table_digest, table_name
-from eltmaestro_provider.state.ledger.records import HandSetMark
+from eltmaestro_provider.state.graph import StartFrom, TableKey, TaskNode, table_digest, table_name
+from eltmaestro_provider.state.ledger.records import HandSetMark, StepSuccess
+from eltmaestro_provider.state.lowest import lowered, lowest_of_all
 from eltmaestro_provider.state.position import Position, PositionKind
 from eltmaestro_provider.windows.grains import Grain
-from eltmaestro_provider.windows.names import VALIDITY
+from eltmaestro_provider.windows.names import STARTS, VALIDITY
 from eltmaestro_provider.windows.walltime import EPOCH
 
 if TYPE_CHECKING:
@@ -50,6 +54,46 @@ class FeedStarts:
         feeds = self._task.feeds.all() if keys else []
         known = {key: min((feed.start.seen.get(table_digest(key), 0) for feed in feeds), default=0) for key in keys}
         return {table_digest(key): last for key, number in known.items() if (last := self._loads_into(key, number)[0])}
+
+    def lowest_in(self, stages: Sequence[TableKey]) -> dict[str, str]:
+        """The lowest values among the files that those stages have been given since this task last read them."""
+        feeds = [feed for feed in self._task.feeds.all() if feed.role.sets_start] if stages else []
+        seen = ((key, feed.start.seen.get(table_digest(key), 0)) for key in stages for feed in feeds)
+        return lowest_of_all(start for key, number in seen for _, start in self._loads_into(key, number)[1])
+
+    def after_success(self, path: StepPath, success: StepSuccess | None) -> Position:
+        """Where a step without a checkpoint starts: at its last success, or as far back as other jobs have loaded."""
+        call = self._task.call
+        start, node = position_after(success, call.run.frozen), call.graph.node(path)
+        if success is None or success.seen is None:
+            return start
+        start = replace(start, seen=success.seen)
+        for key in self._loaded_by_others(path):
+            for kind, theirs in self._loads_after(start, node, key):
+                start = start.back_to(theirs.as_source(kind), call.cycle)
+        return start
+
+    def seen_by_step(self) -> dict[str, int] | None:
+        """What this task must remember for `after_success`, if anything. Call it before the rows are read."""
+        task, call = self._task, self._task.call
+        if not (keys := self._loaded_by_others(task.path)):
+            return None
+        with task.host.ledger.read() as ledger:
+            success = own_last_success(ledger, call.tasks, call.graph, task.path, call.run.frozen.clock)
+        seen, start = (success and success.seen) or {}, self.after_success(task.path, success)
+        # A window that other tasks share may have been fixed before one of the loads.
+        if success and success.seen is not None and not task.feeds.load_range.reaches_back_to(start):
+            return dict(seen)
+        return {table_digest(key): self._loads_into(key, seen.get(table_digest(key), 0))[0] for key in keys}
+
+    def _loaded_by_others(self, path: StepPath) -> list[TableKey]:
+        """For a step that passes on a window's rows by step scope: its inputs that no task of the batch writes."""
+        call = self._task.call
+        node = call.graph.node(path)
+        if node.start_from != StartFrom.LEDGER or not (node.tables or call.tasks.task(path).sources):
+            return []
+        own = {role.key for other in call.graph.nodes.values() for role in other.tables}
+        return [key for key in node.inputs if key not in own and not set(node.depends_on).isdisjoint(STARTS)]
 
     def _require_disjoint(self, feed: Feed, checkpoint: Checkpoint) -> None:
         """A keyless append cannot go back, so it is refused wherever another feed would."""
@@ -129,8 +173,26 @@ class FeedStarts:
         feed.start = replace(feed.start, starts=Position.at(times, self._zone).starts)
 
     def _unseen_loads(self, feed: Feed, key: TableKey) -> Loads:
-        loads = self._loads_into(key, feed.start.seen.get(table_digest(key), 0))[1]
-        return [(kind, start.in_zone(self._zone)) for kind, start in loads]
+        return self._loads_after(feed.start, feed.node, key)
+
+    def _loads_after(self, reader: Position, node: TaskNode, key: TableKey) -> Loads:
+        loads: Loads = []
+        for kind, start in self._loads_into(key, reader.seen.get(table_digest(key), 0))[1]:
+            own = start.in_zone(self._zone)
+            if own.lowest and not own.is_beginning:
+                lowest = self._lowest_read_by(node, key, own.lowest)
+                loads.append((PositionKind.WINDOW, lowered(own.as_source(kind), lowest, reader)))
+            else:
+                loads.append((kind, own))
+        return loads
+
+    def _lowest_read_by(self, node: TaskNode, key: TableKey, lowest: Mapping[str, str]) -> Mapping[str, str]:
+        """A column that the table lacks has been renamed or computed, so it could come from any of them."""
+        if named := {name: lowest[name] for name in node.range_columns if name in lowest}:
+            return named
+        store = self._store(key)
+        columns = store.session.columns(store.table) if store.table and node.range_columns else []
+        return lowest if columns and not any(match_column(name, columns) for name in node.range_columns) else {}
 
     def _loads_into(self, key: TableKey, number: int) -> tuple[int, Loads]:
         if (key, number) not in self._later_loads:

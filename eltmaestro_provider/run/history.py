@@ -9,7 +9,7 @@ from functools import partial
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.run.host import Host
-from eltmaestro_provider.state.ledger.records import StepRecord
+from eltmaestro_provider.state.ledger.records import SEEN, StepRecord
 from eltmaestro_provider.steps.base.history import FILES_LOADED, Exported, History
 from eltmaestro_provider.steps.base.step import Action
 from eltmaestro_provider.variables.external import exporter_of
@@ -43,7 +43,7 @@ def _exports(host: Host, name: str, since: datetime | None, limit: int | None) -
     with host.ledger.read() as ledger:
         done = ledger.completions(ledger.job_ids([job_name]), [step_id], since, limit)
     return [
-        Exported(**step.output, rows=step.row_count, written_at=step.ended_at)
+        Exported(**{k: v for k, v in step.output.items() if k != SEEN}, rows=step.row_count, written_at=step.ended_at)
         for step in done
         if "file" in step.output and step.ended_at
     ]

@@ -21,7 +21,7 @@ from eltmaestro_provider.run.task_window import (
 from eltmaestro_provider.sql.markers import NEW_FILES, WATERMARKS
 from eltmaestro_provider.state.feed import Feed
 from eltmaestro_provider.state.graph import StartFrom
-from eltmaestro_provider.state.ledger.records import Frozen
+from eltmaestro_provider.state.ledger.records import Frozen, StepSuccess
 from eltmaestro_provider.state.load_range import LoadRange
 from eltmaestro_provider.state.loaded_through import copies_of
 from eltmaestro_provider.state.position import Position, earliest
@@ -61,9 +61,8 @@ def _has_own_window(task: TaskContext) -> bool:
 
 
 def _step_scope(task: TaskContext) -> TaskWindow:
-    call, node, frozen = task.call, task.feeds.node, task.call.run.frozen
-    with task.host.ledger.read() as ledger:
-        position = position_after(own_last_success(ledger, call.tasks, call.graph, task.path, frozen.clock), frozen)
+    call, node = task.call, task.feeds.node
+    position = task.feeds.starts.after_success(task.path, _last_success(task, task.path))
     # A procedure's tables are not known, but its own checkpoint still goes back with a restored warehouse.
     if (
         task.task.step.runs_sql
@@ -78,6 +77,11 @@ def _step_scope(task: TaskContext) -> TaskWindow:
             if feed.role.replaces_all and feed.state.void_number and feed.position.is_beginning:
                 return TaskWindow(feed.start, why_from_epoch=feed.why_from_epoch)
     return TaskWindow(position)
+
+
+def _last_success(task: TaskContext, path: StepPath) -> StepSuccess | None:
+    with task.host.ledger.read() as ledger:
+        return own_last_success(ledger, task.call.tasks, task.call.graph, path, task.call.run.frozen.clock)
 
 
 def _own_scope(task: TaskContext) -> TaskWindow:
@@ -162,11 +166,12 @@ def _group_scope(task: TaskContext, path: StepPath, visited: set[StepPath]) -> T
         found = list(_feeds_of(task, member, must_open=member in members))
         feeds += found if member in members else ()
     with task.host.ledger.read() as ledger:
-        successes = [ledger_start(ledger, call.tasks, call.graph, member, frozen) for member in members]
-        if not (feeds or any(successes)):
-            lasts = (own_last_success(ledger, call.tasks, call.graph, member, frozen.clock) for member in members)
-            successes = [position_after(last, frozen) for last in lasts if last] or [position_after(None, frozen)]
-    scope = _scope_for(task, feeds, list(filter(None, successes)))
+        by_step_scope = [member for member in members if ledger_start(ledger, call.tasks, call.graph, member, frozen)]
+    successes = [task.feeds.starts.after_success(member, _last_success(task, member)) for member in by_step_scope]
+    if not (feeds or successes):
+        lasts = (_last_success(task, member) for member in members)
+        successes = [position_after(last, frozen) for last in lasts if last] or [position_after(None, frozen)]
+    scope = _scope_for(task, feeds, successes)
     # The loads that come before a member and have not run yet may bring it older rows.
     for earlier in sorted({other for member in members for other in call.graph.node(member).upstream}):
         if (
@@ -244,6 +249,7 @@ def load_range_of(task: TaskContext, feeds: Feeds) -> LoadRange:
         ends_early=is_replay or any(times[name] < windows.computed[name] for name in node.ends_at),
         is_overridden=any(name in windows.overrides for name in starts_used or names.STARTS),
         file_stages=file_stages,
+        lowest=feeds.starts.lowest_in(node.file_stages),
     )
 
 

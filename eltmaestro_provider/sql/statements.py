@@ -85,10 +85,11 @@ class ScriptReader:
         for node, table in changes:
             if (effect := _effect(node, table)) is not None:
                 is_made = isinstance(node, exp.Create)
+                added = _added_to_itself(node, table) if effect is Effect.REPLACE else None
                 yield write(
                     self._name(table),
-                    effect,
-                    reading=partial(reading_of, tree, self._connection, table),
+                    Effect.APPEND if added else effect,
+                    reading=partial(reading_of, added or tree, self._connection, table),
                     has_keys=effect is Effect.MERGE or _accumulates(node, table),
                     replaces_by_key=effect is Effect.MERGE and _replaces(node),
                     limits=own_bounds(node.args["where"].this) if effect is Effect.DELETE else frozenset(),
@@ -135,6 +136,19 @@ def _effect(node: exp.Expr, table: exp.Table) -> Effect | None:
             is_guarded = any(map(node.args.get, ("conflict", "alternative", "where"))) or _looks_first(node, table)
             return Effect.MERGE if is_guarded and not _accumulates(node, table) else Effect.APPEND
     return Effect.CLEAR
+
+
+def _added_to_itself(node: exp.Expr, table: exp.Table) -> exp.Expr | None:
+    """For a table that is replaced by all of its own rows and some more: the query for those others."""
+    union = node.expression
+    if not isinstance(union, exp.Union) or union.args.get("distinct") or node.find(exp.With):
+        return None
+    for kept, added in ((union.left, union.right), (union.right, union.left)):
+        clauses = {name for name, value in kept.args.items() if value}
+        source = kept.args["from_"].this if clauses == {"expressions", "from_"} else None
+        if isinstance(source, exp.Table) and _is_same(source, table):
+            return added.unnest().copy()
+    return None
 
 
 def _is_always_true(condition: exp.Expr) -> bool:

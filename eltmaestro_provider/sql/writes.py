@@ -129,6 +129,8 @@ class Write:
     """A callable, because a target's costs a parse that a run does not need."""
     connection: str | None = None
     window: Bounds | None = None
+    range_column: str | None = None
+    """The column of a target's window or delta."""
     has_keys: bool = False
     has_delta: bool = False
     allows_duplicates: bool = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Protocol
 from zoneinfo import ZoneInfo
@@ -56,6 +56,8 @@ class Loaded:
     appended: Sequence[FileRecord] = ()
     """Those of the files whose rows would be doubled if they were loaded already."""
     highest: Highest | None = None
+    lowest: Mapping[str, str] = field(default_factory=dict)
+    """As in `Position`."""
     removed_rows: bool = False
     """Whether it has removed rows by a window or for being absent, and not only by their keys."""
     spared: Collection[str] = ()
@@ -213,7 +215,7 @@ class CheckpointWriter:
             attempt=task_try.attempt,
             fence=task_try.token,
             rows=None if loaded.removed_rows and not loaded.rows else loaded.rows,
-            start=replace(start, highest=feed.start.highest),
+            start=replace(start, highest=feed.start.highest, lowest=loaded.lowest or load_range.lowest),
             # A source that was added must still be read from the epoch, until a load has done so.
             sources=own.sources if moves or not feed.checkpoint else feed.checkpoint.sources,
             passes_end=not feed.node.ends_at if moves else own.passes_end,

@@ -116,6 +116,8 @@ class TaskNode:
     """The END variables that no loaded row may pass."""
     time_column: str | None = None
     """The column that its window filters."""
+    range_columns: Sequence[str] = ()
+    """In lower case, every column on which a window or a delta puts a lower bound."""
     has_delta: bool = False
     has_union: bool = False
     ranks_rows: bool = False

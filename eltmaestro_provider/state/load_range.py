@@ -37,6 +37,8 @@ class LoadRange:
     """Whether a person chose where the window starts."""
     file_stages: Mapping[str, int] = field(default_factory=dict)
     """The stages of new files that the task reads whole, each with its latest checkpoint."""
+    lowest: Mapping[str, str] = field(default_factory=dict)
+    """The lowest values among the rows of those stages, as in `Position`."""
 
     @property
     def first_time(self) -> datetime:

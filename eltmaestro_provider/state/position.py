@@ -65,6 +65,8 @@ class Position:
     highest: Highest | None = None
     seen: Mapping[str, int] = field(default_factory=dict)
     """For each table that the feed reads, the number of the last checkpoint there whose rows it has taken."""
+    lowest: Mapping[str, str] = field(default_factory=dict)
+    """At the start of a load whose rows may be of any age: the lowest time or integer that it brought, by column."""
 
     @classmethod
     def at(cls, starts: Times, zone: ZoneInfo) -> Position:
@@ -134,6 +136,7 @@ class Position:
             "mark_edits": dict(self.mark_edits),
             "highest": highest,
             "seen": dict(self.seen),
+            "lowest": dict(self.lowest),
         }
         return {name: value for name, value in fields.items() if value}
 
@@ -152,6 +155,7 @@ class Position:
             mark_edits=data.get("mark_edits", {}),
             highest=highest,
             seen=data.get("seen", {}),
+            lowest=data.get("lowest", {}),
         )
 
 

@@ -120,6 +120,7 @@ class Target(Publishing):
             partial(self.reading, context),
             self.connection,
             self._bounds,
+            split_qualifier(self.delta_column)[1] if self.delta_column else self.window_column,
             has_keys=bool(self.keys) or self.mode is Mode.OVERWRITE,
             has_delta=bool(self.delta_column),
             allows_duplicates=self.allows_duplicates,

@@ -105,3 +105,18 @@ def test_a_job_that_writes_no_table_is_behind_after_a_skipped_export(duck):
     duck.run(night(11))
     last = duck.history()[-1]
     assert (last["loaded_until"], last["behind"]) == ("2026-06-10 00:00:00", True)
+
+
+def test_an_export_goes_back_when_another_job_has_reloaded_its_input(duck):
+    add(duck, (10, "oslo", "06-09"))
+    duck.job(f'<table id="all" name="trips"/><target id="fill" from="all" table="raw" {BY_WINDOW}/>', DAILY, name="SRC")
+    duck.job(exporting().replace("from trips", "from raw"), DAILY, name="RAW")
+    duck.job(IMPORT + merging("in"), FOLLOWS)
+    for day in (10, 11, 12):
+        if day == 11:
+            add(duck, (11, "oslo", "05-10"))
+            duck.run(night(day), job="SRC", RELOAD_FROM="2026-05-01")
+        for job in ("SRC", "RAW", "MAIN"):
+            duck.run(night(day), job=job)
+    assert loaded(duck) == [10, 11]
+    assert sorted(duck.column("select trip from 'lake/*.parquet'")) == [10, 10, 11]

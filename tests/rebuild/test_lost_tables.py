@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rebuild.trips import IN_WINDOW, MERGE_RECENT, READ_RECENT, RECENT, add, create, loaded, night
-from tests.support.world import DAILY
+from tests.support.world import DAILY, START
 
 
 def test_an_emptied_table_is_read_from_the_epoch(duck):
@@ -53,5 +53,18 @@ def test_an_emptied_table_is_still_filled_after_a_run_with_a_later_start(duck, t
     duck.run(night(10))
     duck.sql("truncate facts")
     duck.run(night(11), JOB_CUTOFF_DAY_START_TS="2026-06-09 00:00:00")
+    duck.run(night(12))
+    assert loaded(duck) == [10, 11]
+
+
+@pytest.mark.parametrize("kept", ["", f"where ended &lt; '{START}'"], ids=["all its rows", "its older rows"])
+def test_a_table_that_is_replaced_by_a_query_on_itself_is_refilled_after_a_truncation(duck, kept):
+    add(duck, (10, "oslo", "06-09"), (11, "oslo", "06-10"))
+    create(duck, "facts")
+    rows = f"select * from facts {kept} union all select * from trips where {IN_WINDOW}"
+    duck.job(f'<sql id="save">create or replace table facts as {rows}</sql>', DAILY)
+    duck.run(night(10))
+    duck.sql("truncate facts")
+    duck.run(night(11))
     duck.run(night(12))
     assert loaded(duck) == [10, 11]

@@ -87,6 +87,17 @@ def test_a_child_called_for_a_new_region_backfills_that_region(world, since):
     assert "[eu.t] Step scope" not in result
 
 
+def test_an_edited_variable_of_a_call_applies_to_a_keyless_append_from_the_next_window_on(duck):
+    duck.sql("create table t(id int); create table e(id int, size int, ts timestamp)")
+    duck.sql("insert into e values (1, 5, '2026-01-04'), (2, 1, '2026-01-04'), (3, 1, '2026-01-05')")
+    rows = f"select id from e where size >= $LEAST and ts >= '{START}' and ts &lt; '{END}'"
+    duck.job(f'<sql id="t">insert into t {rows}</sql>', name="CHILD")
+    for day, least in ((5, "5"), (6, "1")):
+        duck.job(call("c", LEAST=least), DAILY)
+        duck.run(f"2026-01-0{day} 01:00")
+    assert duck.column("select id from t order by 1") == [1, 3]
+
+
 def test_two_parents_that_pass_their_own_variable_keep_separate_histories(duck):
     duck.sql(EVENTS)
     load = f"""<query id="q">from e where region = '$R' and ts >= '{START}'</query>

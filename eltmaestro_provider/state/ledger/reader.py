@@ -24,6 +24,7 @@ from eltmaestro_provider.state.ledger.encoding import (
 )
 from eltmaestro_provider.state.ledger.records import (
     FAILED_START,
+    SEEN,
     HandSetMark,
     JobRecord,
     Run,
@@ -174,14 +175,21 @@ class Reader:
         self, job_ids: Sequence[int], step_ids: Sequence[str], history_key: str, before: datetime
     ) -> StepSuccess | None:
         query = (
-            sa.select(runs.c.id, runs.c.uuid, steps.c.step_id, steps.c.clock, runs.c.reach)
+            sa.select(runs.c.id, runs.c.uuid, steps.c.step_id, steps.c.clock, steps.c.output, runs.c.reach)
             .join_from(steps, runs)
             .where(steps.c.history_key == history_key, steps.c.counts == sa.true(), steps.c.clock < stored(before))
             .order_by(steps.c.clock.desc(), steps.c.run_id.desc())
             .limit(1)
         )
         found = [
-            StepSuccess(row["id"], row["uuid"], row["step_id"], instant(row["clock"]), reach_from(row["reach"]))
+            StepSuccess(
+                row["id"],
+                row["uuid"],
+                row["step_id"],
+                instant(row["clock"]),
+                reach_from(row["reach"]),
+                row["output"].get(SEEN),
+            )
             for job_id, step_id in product(job_ids, step_ids)
             for row in self._rows(query.where(steps.c.job_id == job_id, steps.c.step_id == step_id))
         ]

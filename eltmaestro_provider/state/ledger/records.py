@@ -162,6 +162,10 @@ class StepRecord:
         return "[" in self.step_id
 
 
+SEEN = "seen"
+"""The entry of a step's output that holds `StepSuccess.seen`."""
+
+
 @dataclass(frozen=True)
 class StepSuccess:
     run_id: int
@@ -169,6 +173,8 @@ class StepSuccess:
     step_id: str
     clock: datetime
     reach: Reach
+    seen: Mapping[str, int] | None = None
+    """For each table of other jobs that the step read, the number of its last checkpoint at that time."""
 
 
 @dataclass(frozen=True)

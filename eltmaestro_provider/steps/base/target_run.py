@@ -21,6 +21,7 @@ from eltmaestro_provider.sql.markers import NEW_FILES
 from eltmaestro_provider.sql.writes import Place
 from eltmaestro_provider.state.committing import Loaded
 from eltmaestro_provider.state.ledger.records import TestResult, Verdict
+from eltmaestro_provider.state.lowest import lowest_values
 from eltmaestro_provider.state.position import Highest
 from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.demand import Demand, Pick
@@ -183,7 +184,7 @@ class TargetRun:
     def _written_or_staged(self, rows: RowSource, loaded: Loaded) -> Stage | None:
         """None if the rows have gone straight into the table."""
         before = self.loader.changes.inserted
-        while self.step.only_moves_rows:
+        while self.step.only_moves_rows and not self._may_bring_old_rows:
             try:
                 stage = self.loader.write_or_stage(rows, partial(self._completed, loaded, None))
                 self.count += self.loader.changes.inserted - before
@@ -213,10 +214,17 @@ class TargetRun:
         self.count += published.count
         self.held_back += stage.count - published.count
 
+    @property
+    def _may_bring_old_rows(self) -> bool:
+        """Whether the table's readers need the lowest values. After a first load, they start over anyway."""
+        return NEW_FILES in self.feed.node.depends_on and not self.feed.start.is_beginning
+
     def _completed(self, loaded: Loaded, stage: Stage | None, count: int) -> Loaded:
         """Without a stage, the rows are in the table already, and are all that it holds."""
         if self.delta and count:
             self.highest = self.delta.raised(self.highest, self.session, self.load.table, stage)
+        if stage and count and self._may_bring_old_rows:
+            loaded = replace(loaded, lowest=lowest_values(self.session, stage.table, stage.columns))
         return replace(loaded, rows=self.count + count, highest=self.highest)
 
     def _all_keys(self) -> Stage:
