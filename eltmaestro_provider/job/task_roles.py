@@ -171,6 +171,7 @@ class _Roles:
             ),
             is_log=bool(blind) and all(edge.reading.is_summary and not edge.rows.chosen_by for edge in blind),
             has_keys=all(edge.write.has_keys for edge in own if edge.write.effect.adds_rows),
+            backfills=any(edge.write.backfills for edge in own),
             has_other_feeds=any(edge.leaf != leaf for edge in all_fillers),
             is_emptied=graph.is_emptied(key) or key in graph.may_be_emptied,
             empties_for_good=any(map(self._abandons, own)),

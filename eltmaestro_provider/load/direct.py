@@ -87,6 +87,8 @@ def _make_room(session: Session, load: Load, columns: Sequence[Column], changes:
     table = session.platform.table(load.table)
     if not session.ask(f"SELECT 1 FROM {table} LIMIT 1"):
         return True
+    if load.archived_at or (load.mode is Mode.OVERWRITE and session.table_rules(load.table).is_referenced):
+        return False
     if load.mode is Mode.OVERWRITE:
         statement = load.template("QUERY_TRUNCATE", TARGET=table)
     elif load.keys or load.replaces or (load.window and load.window.start is None):

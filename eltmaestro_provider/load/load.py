@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Protocol
 from eltmaestro_provider.load.ranges import Purpose, Range
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.replacement import Replacement
+from eltmaestro_provider.state.feed_columns import FeedColumns
 
 DELETED = "eltmaestro_deleted"
 """The staged column that holds the value of `delete_when`."""
@@ -23,6 +24,14 @@ class Mode(StrEnum):
     APPEND = "append"
     MERGE = "merge"
     WINDOW = "window"
+
+
+class Deletes(StrEnum):
+    """What becomes of the rows that the source no longer has."""
+
+    IGNORE = "ignore"
+    REMOVE = "remove"
+    ARCHIVE = "archive"
 
 
 @dataclass(frozen=True)
@@ -61,12 +70,21 @@ class Load:
     widens: bool = False
     delta: Range | None = None
     replaces: str | None = None
-    """For an append: our own SQL on the table's unqualified columns, for the stored rows that the new ones replace."""
+    """Our own SQL on the table's unqualified columns, for the stored rows that the new ones replace."""
     removes_absent: bool = False
     """Whether to delete the keys that the source no longer has."""
     allows_duplicates: bool = False
     refuses_absent: bool = False
     """Whether such a key stops the load, because the job does not say if its row is stale or is history."""
+    archived_at: datetime | None = None
+    """If the rows that the source no longer has go to an archive: the time that they get there."""
+    columns: FeedColumns = field(default_factory=FeedColumns)
+    """How the input's columns differ from those that the table's rows were loaded with."""
+    backfills: bool = True
+    primary_key: tuple[str, ...] | None = None
+    """If the table mirrors its source: the primary key that it is to have, which may be none."""
+    replaces_primary_key: bool = False
+    """Whether an existing table must be given it too."""
 
     @property
     def ranges(self) -> list[Range]:
@@ -84,6 +102,8 @@ class Changes:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    archived: int = 0
+    """How many of the deleted rows went to the archive."""
     created: list[TableName] = field(default_factory=list)
     past_last_row: int = 0
     """Of a window from the epoch: how many arriving rows are later than all that the table had."""
@@ -98,9 +118,15 @@ class Changes:
         self.inserted += other.inserted
         self.updated += other.updated
         self.deleted += other.deleted
+        self.archived += other.archived
 
     def __str__(self) -> str:
-        counts = {"inserted": self.inserted, "updated": self.updated, "deleted": self.deleted}
+        counts = {
+            "inserted": self.inserted,
+            "updated": self.updated,
+            "deleted": self.deleted,
+            "archived": self.archived,
+        }
         return ", ".join(f"{count:,} {verb}" for verb, count in counts.items() if count) or "no change"
 
 

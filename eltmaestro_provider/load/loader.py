@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.direct import adopt_stage, stage_in_shadow, takes_all_rows, write_directly
+from eltmaestro_provider.load.keys import key_columns
 from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Replacing
 from eltmaestro_provider.load.row_source import Inlet, RowSource
 from eltmaestro_provider.load.staging import Stage, stage_rows
@@ -70,9 +71,12 @@ class TableLoader:
         with self.checkpoints.locked():
             try:
                 with session.altering():
+                    if self.load.replaces_primary_key:
+                        session.drop_primary_key(self.load.table)
                     if (prepared := prepare(changes)) is None:
                         return None
                     self._publish(prepared, changes)
+                    self._add_primary_key(changes)
             except Exception:
                 self._remove_unused(changes.created)
                 raise
@@ -94,6 +98,13 @@ class TableLoader:
             self.checkpoints.commit(
                 replace(loaded, removed_rows=removes, has_rows=has_rows, is_ordered=bool(load.order))
             )
+
+    def _add_primary_key(self, changes: Changes) -> None:
+        """It comes after the rows, since an index is built faster than it is filled."""
+        load = self.load
+        if load.primary_key and (load.replaces_primary_key or load.table in changes.created):
+            columns = key_columns(load.primary_key, self._session.columns(load.table))
+            self._session.add_primary_key(load.table, [column.name for column in columns])
 
     def _apply(self, edit: Edit, changes: Changes) -> None:
         if isinstance(edit, Replacing):

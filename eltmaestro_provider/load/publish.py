@@ -6,26 +6,58 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.keys import grouping, key_columns, one_row_per_key
+from eltmaestro_provider.load.archive import archiving_edits, departing_rows
+from eltmaestro_provider.load.constraints import within_rules, without_generated
+from eltmaestro_provider.load.keys import grouping, key_columns, key_matches, one_row_per_key
 from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode
 from eltmaestro_provider.load.ranges import as_time
+from eltmaestro_provider.load.reshaping import rows_under_former_keys, with_dropped_columns, with_unfilled_columns
 from eltmaestro_provider.load.staging import Stage
-from eltmaestro_provider.load.statements import Publication
+from eltmaestro_provider.load.statements import Publication, in_window
 from eltmaestro_provider.load.strategies import strategy_of
-from eltmaestro_provider.load.tables import conformed, fit_table
+from eltmaestro_provider.load.tables import Fitted, conformed, fit_table
 from eltmaestro_provider.platforms.columns import Column, match_column, require_column
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.platforms.table_rules import TableRules
 
 _IS_PRESENT = "eltmaestro_present"
 
 
 def publishing_edits(session: Session, load: Load, stage: Stage, changes: Changes) -> Sequence[Edit]:
-    platform = session.platform
     refuse_cascade(session, load)
-    fitted = fit_table(session, load, stage, changes)
+    rules = session.table_rules(load.table)
+    written = without_generated(session, load.table, stage, rules)
+    fitted = fit_table(session, load, written, changes)
     columns = fitted.columns
-    load = with_stored_names(with_default_keys(session, load, columns, stage.primary_key), columns)
-    names, source = [column.name for column in columns], fitted.source
+    load = with_stored_names(with_default_keys(session, load, columns, stage.primary_key, rules), columns)
+    publication = _publication(session, load, written, fitted, changes)
+    load, present, edits = publication.load, None, []
+    if load.removes_absent or load.refuses_absent:
+        present = _present_keys(session, load, stage.present or stage, columns) if load.keys else publication.source
+    if present and load.refuses_absent:
+        _refuse_lost_groups(session, load, present, columns)
+    if present and load.archived_at and not changes.created:
+        departing = departing_rows(session, load, present, columns)
+        edits = archiving_edits(session, load, departing, changes) if departing.count else []
+    is_removing = load.removes_absent and load.mode is Mode.MERGE and (edits or not load.archived_at)
+    if rules.is_referenced and load.keys and load.mode in (Mode.OVERWRITE, Mode.WINDOW):
+        # Rows that others point at cannot be deleted and added again, so the same change is made as a merge.
+        within = in_window(session.platform, publication.time_sql, load.window) if load.window else None
+        is_removing, present = load.mode is Mode.OVERWRITE or bool(within), publication.source
+        merge = replace(load, mode=Mode.MERGE, window=None, order=() if load.mode is Mode.OVERWRITE else load.order)
+        publication = replace(publication, load=merge, absent_within=within)
+    publication = with_unfilled_columns(with_dropped_columns(session, publication, rules))
+    if rules.unique or rules.identities or rules.update_deletes:
+        matches = key_matches(session, publication.source, key_columns(load.keys, columns)) if load.keys else []
+        publication = within_rules(session, replace(publication, matches=matches), rules)
+    whole_stage = None if stage.is_lasting or written.columns != stage.columns else stage.table
+    strategy = strategy_of(session.platform)
+    return [*edits, *strategy.edits(session, publication, columns, whole_stage, present if is_removing else None)]
+
+
+def _publication(session: Session, load: Load, stage: Stage, fitted: Fitted, changes: Changes) -> Publication:
+    """The rows to publish, one for each key, and the stored rows that go whatever arrives."""
+    platform, columns, source = session.platform, fitted.columns, fitted.source
     if load.keys:
         session.prepare_stage(stage.table)
     if load.keys and not (stage.has_distinct(load.keys) and all(a.type == b.type for a, b in fitted.pairs)):
@@ -33,6 +65,9 @@ def publishing_edits(session: Session, load: Load, stage: Stage, changes: Change
         source = one_row_per_key(session, source, load.keys, load.order, [*columns, *flags])
     if load.keys and load.window and load.window.spares_other_keys:
         load = replace(load, window=None)
+    if load.keys and (outdated := rows_under_former_keys(session, load, source, columns)):
+        load = replace(load, replaces=outdated)
+        refuse_cascade(session, load)
     changes.cleared_window = load.window is not None
     time_sql = as_time(platform, require_column(load.window.column, columns, "windowColumn")) if load.window else ""
     if load.window and load.window.start is None and not changes.created:
@@ -42,13 +77,7 @@ def publishing_edits(session: Session, load: Load, stage: Stage, changes: Change
             f"SELECT count(*) FROM (SELECT {time_sql} AS arrived FROM {source} AS s) AS a CROSS JOIN {stored_latest}"
         )
         changes.past_last_row = int(session.ask(f"{later} WHERE a.arrived > t.latest")[0][0])
-    present = _present_keys(session, load, stage.present or stage, columns) if load.removes_absent else None
-    if load.refuses_absent:
-        _refuse_lost_groups(session, load, _present_keys(session, load, stage.present or stage, columns), columns)
-    publication = Publication(platform, load, source, names, time_sql, logs_updates=True)
-    return strategy_of(platform).edits(
-        session, publication, columns, None if stage.is_lasting else stage.table, present
-    )
+    return Publication(platform, load, source, [column.name for column in columns], time_sql, logs_updates=True)
 
 
 def _present_keys(session: Session, load: Load, present: Stage, columns: Sequence[Column]) -> str:
@@ -85,8 +114,11 @@ def refuse_cascade(session: Session, load: Load) -> None:
         )
 
 
-def with_default_keys(session: Session, load: Load, columns: Sequence[Column], source_key: Sequence[str]) -> Load:
-    if load.mode is not Mode.WINDOW or load.keys:
+def with_default_keys(
+    session: Session, load: Load, columns: Sequence[Column], source_key: Sequence[str], rules: TableRules | None = None
+) -> Load:
+    is_merged = load.mode is Mode.OVERWRITE and rules and rules.is_referenced
+    if load.keys or not (load.mode is Mode.WINDOW or is_merged):
         return load
     candidates = (session.primary_key(load.table), source_key)
     usable = (key for key in candidates if key and all(match_column(name, columns) for name in key))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from eltmaestro_provider.load.load import DELETED, Changes, Mode, Replacing
 from eltmaestro_provider.load.statements import Publication, in_window
 from eltmaestro_provider.platforms.dialect import TableName
+from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.replacement import Addition, Replacement
 from eltmaestro_provider.platforms.session import Session
 
@@ -20,7 +21,8 @@ def replacing(
     """`stage` holds just the publication's rows. The keys that `present` lacks are removed. Empty for no change."""
     load, platform = publication.load, session.platform
     target, names = platform.table(load.table), ", ".join(map(platform.quote, publication.columns))
-    is_overwrite, clears = load.mode is Mode.OVERWRITE, load.replaces or _window(session, publication)
+    conditions = [f"({each})" for each in (load.replaces, _window(session, publication)) if each]
+    is_overwrite, clears = load.mode is Mode.OVERWRITE, " OR ".join(conditions) or None
     changes = Changes()
     if is_overwrite or clears:
         changes.deleted = _count(session, f"SELECT 1 AS one FROM {target}" + (f" WHERE {clears}" if clears else ""))
@@ -41,10 +43,10 @@ def replacing(
             changes.deleted += replaced
         if fates or load.delete_when:
             stored = met if load.mode is Mode.MERGE else f"(SELECT * FROM {met} WHERE {_FATE} = {_STAYS})"
-            new, stage = _lacking(publication, publication.source, stored, publication.columns), None
+            new, stage = lacking(platform, publication.source, stored, load.keys, publication.columns), None
             new += f" AND NOT s.{DELETED}" if load.delete_when else ""
     if present:
-        absent = session.stage_own(_lacking(publication, target, present, load.keys))
+        absent = session.stage_own(lacking(platform, rows_outside(target, clears), present, load.keys, load.keys))
         changes.deleted += (count := session.count(absent))
         gone += [f"SELECT * FROM {platform.table(absent)}"] if count else []
     changes.inserted = _count(session, new)
@@ -72,10 +74,13 @@ def _window(session: Session, publication: Publication) -> str | None:
     return f"{in_window(platform, time_sql, window)} AND {time_sql} >= {start}"
 
 
-def _same_key(publication: Publication) -> str:
-    return " AND ".join(
-        f"t.{key} IS NOT DISTINCT FROM s.{key}" for key in map(publication.platform.quote, publication.load.keys)
-    )
+def _same_key(platform: Platform, keys: Sequence[str]) -> str:
+    return " AND ".join(f"t.{key} IS NOT DISTINCT FROM s.{key}" for key in map(platform.quote, keys))
+
+
+def rows_outside(table: str, condition: str | None) -> str:
+    """A table or subquery. It has the rows for which the condition is NULL too."""
+    return f"(SELECT * FROM {table} WHERE CASE WHEN {condition} THEN 1 ELSE 0 END = 0)" if condition else table
 
 
 def _meeting(session: Session, publication: Publication, clears: str | None) -> tuple[str, list[str]]:
@@ -84,21 +89,21 @@ def _meeting(session: Session, publication: Publication, clears: str | None) -> 
     stored = [column.name for column in session.columns(load.table)]
     names = stored if load.mode is Mode.MERGE else list(load.keys)
     items = (
-        f"{'s' if name in publication.columns else 't'}.{platform.quote(name)} AS {platform.quote(name)}"
+        f"{'s' if name in publication.updated_columns else 't'}.{platform.quote(name)} AS {platform.quote(name)}"
         for name in names
     )
     wins = "1 = 0" if load.mode is Mode.APPEND else publication.arrival_wins() or "1 = 1"
     removed = f"WHEN {wins} AND s.{DELETED} THEN {_REMOVED} " if load.delete_when else ""
     fate = f"CASE {removed}WHEN {wins} THEN {_REPLACED} ELSE {_STAYS} END"
-    target = platform.table(load.table)
-    remaining = f"(SELECT * FROM {target} WHERE CASE WHEN {clears} THEN 1 ELSE 0 END = 0)" if clears else target
-    joined = f"{remaining} AS t INNER JOIN {publication.source} AS s ON {_same_key(publication)}"
+    remaining = rows_outside(platform.table(load.table), clears)
+    joined = f"{remaining} AS t INNER JOIN {publication.source} AS s ON {_same_key(platform, load.keys)}"
     return platform.table(session.stage_own(f"SELECT {', '.join(items)}, {fate} AS {_FATE} FROM {joined}")), names
 
 
-def _lacking(publication: Publication, rows: str, others: str, names: Sequence[str]) -> str:
+def lacking(platform: Platform, rows: str, others: str, keys: Sequence[str], names: Sequence[str]) -> str:
     """A query for the rows whose keys the others lack."""
-    quote = publication.platform.quote
-    keys = f"(SELECT {', '.join(map(quote, publication.load.keys))}, 1 AS {_HIT} FROM {others} AS others)"
-    items = ", ".join(f"s.{quote(name)} AS {quote(name)}" for name in names)
-    return f"SELECT {items} FROM {rows} AS s LEFT JOIN {keys} AS t ON {_same_key(publication)} WHERE t.{_HIT} IS NULL"
+    found = f"(SELECT {', '.join(map(platform.quote, keys))}, 1 AS {_HIT} FROM {others} AS others)"
+    items = ", ".join(f"s.{name} AS {name}" for name in map(platform.quote, names))
+    return (
+        f"SELECT {items} FROM {rows} AS s LEFT JOIN {found} AS t ON {_same_key(platform, keys)} WHERE t.{_HIT} IS NULL"
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,6 +47,15 @@ class Publication:
     """Whether it is large enough for an `update_log` to pay."""
     update_log: UpdateLog | None = None
     """Where a merge notes the keys that it found, so that its insert need not read the target again."""
+    not_updated: Collection[str] = ()
+    """The columns that a merge leaves as they are in stored rows."""
+    before_updates: Sequence[Statement] = ()
+    absent_within: str | None = None
+    """A condition on the table's unqualified columns. Rows outside it stay, although the source lacks them."""
+
+    @property
+    def updated_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in self.load.keys and name not in self.not_updated]
 
     def statements(self) -> Iterator[Statement]:
         if self.load.mode is Mode.OVERWRITE:
@@ -61,6 +70,7 @@ class Publication:
         if self.load.mode is Mode.WINDOW or self.load.delete_when:
             yield from self.deletes()
         if self.load.mode is Mode.MERGE:
+            yield from self.before_updates
             yield from self.updates()
         stored = self.update_log.table if self.update_log else self._target
         for match in self.matches:
@@ -75,12 +85,17 @@ class Publication:
             yield Statement("deleted", self.load.template("QUERY_CDC_DELETE", CONDITION=condition, **tokens))
 
     def updates(self) -> Iterator[Statement]:
-        others = [self.platform.quote(name) for name in self.columns if name not in self.load.keys]
+        others = list(map(self.platform.quote, self.updated_columns))
         assignments = ", ".join(f"{name} = s.{name}" for name in others)
         for match in self.matches if others else ():
-            condition = self._replaces(match) + self._if_deleted("NOT ")
-            update = f"UPDATE {self._target} AS t SET {assignments}\nFROM {self.source} AS s WHERE {condition}"
+            update = (
+                f"UPDATE {self._target} AS t SET {assignments}\nFROM {self.source} AS s WHERE {self.updating(match)}"
+            )
             yield Statement("updated", self.platform.own(self.update_log.logged(update) if self.update_log else update))
+
+    def updating(self, match: KeyMatch) -> str:
+        """The condition under which the arriving row `s` updates the stored row `t`."""
+        return self._replaces(match) + self._if_deleted("NOT ")
 
     def insert(self, condition: str = "") -> Statement:
         names = ", ".join(map(self.platform.quote, self.columns))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from eltmaestro_provider.load.keys import KeyMatch, key_columns, key_matches
-from eltmaestro_provider.load.load import Edit, Load, Mode, Statement
-from eltmaestro_provider.load.replacing import replacing
+from eltmaestro_provider.load.load import Edit, Mode, Statement
+from eltmaestro_provider.load.replacing import lacking, replacing
 from eltmaestro_provider.load.statements import Publication, deleted_as, in_window
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
@@ -37,12 +37,22 @@ class PublishStrategy:
         matches = publication.matches
         if load.keys and not matches:
             matches = key_matches(session, publication.source, key_columns(load.keys, columns))
-        has_values = bool(set(publication.columns) - set(load.keys))
-        updates_every_match = load.mode is Mode.MERGE and not load.order and has_values
+        updates_every_match = load.mode is Mode.MERGE and not load.order and publication.updated_columns
         is_logged = publication.logs_updates and updates_every_match and matches
         update_log = session.update_log(load.table, matches[0].keys) if is_logged else None
         statements = replace(publication, matches=matches, update_log=update_log).statements()
-        return [*statements, *(_removals(session, load, present, columns) if present else ())]
+        # Rows leave first, since an arriving row may have taken over one's unique values.
+        return [*(_removals(session, publication, present, columns) if present else ()), *statements]
+
+    def lacking(self, session: Session, rows: str, others: str, keys: Sequence[Column], names: Sequence[str]) -> str:
+        """A query of our own for these columns of the rows whose keys the others lack."""
+        items = ", ".join(f"s.{name} AS {name}" for name in map(session.platform.quote, names))
+        selects = [
+            f"SELECT {items} FROM {rows} AS s WHERE {match.rows} "
+            f"AND NOT EXISTS (SELECT 1 FROM {others} AS t WHERE {match.same_key})"
+            for match in key_matches(session, rows, keys)
+        ]
+        return " UNION ALL ".join(selects) or f"SELECT {items} FROM {rows} AS s WHERE 1 = 0"
 
     def shown(self, publication: Publication) -> list[str]:
         """The statements for people to read."""
@@ -76,6 +86,9 @@ class ByReplacement(PublishStrategy):
         is_exact = stage and publication.source == session.platform.table(stage) and not publication.load.delete_when
         return [*replacing(session, publication, stage if is_exact else None, present)]
 
+    def lacking(self, session: Session, rows: str, others: str, keys: Sequence[Column], names: Sequence[str]) -> str:
+        return lacking(session.platform, rows, others, [key.name for key in keys], names)
+
     def shown(self, publication: Publication) -> list[str]:
         platform, load, names = publication.platform, publication.load, publication.columns
         keys = ", ".join(map(platform.quote, load.keys))
@@ -97,9 +110,14 @@ def strategy_of(platform: Platform) -> PublishStrategy:
     return _STRATEGIES[platform.capabilities.transactions]
 
 
-def _removals(session: Session, load: Load, present: str, columns: Sequence[Column]) -> Iterator[Statement]:
+def _removals(
+    session: Session, publication: Publication, present: str, columns: Sequence[Column]
+) -> Iterator[Statement]:
+    load, within = publication.load, f" AND {publication.absent_within}" if publication.absent_within else ""
     target, alias = session.platform.table(load.table), deleted_as(session.platform, load.table)
     for match in key_matches(session, target, key_columns(load.keys, columns)):
         absent = f"NOT EXISTS (SELECT 1 FROM {present} AS s WHERE {match.on(stored='s', arriving=alias)})"
         named = target if alias == target else f"{target} AS {alias}"
-        yield Statement("deleted", session.platform.own(f"DELETE FROM {named} WHERE {match.of(alias)} AND {absent}"))
+        yield Statement(
+            "deleted", session.platform.own(f"DELETE FROM {named} WHERE {match.of(alias)} AND {absent}{within}")
+        )

@@ -18,6 +18,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.platform import Platform, Setting
+from eltmaestro_provider.platforms.table_rules import TableRules
 from eltmaestro_provider.platforms.transacting import Transacting
 
 if TYPE_CHECKING:
@@ -144,6 +145,16 @@ class Session(Transacting):
     def cascading_tables(self, table: TableName) -> list[str]:
         """The other tables whose rows a delete from this one would change."""
         return []
+
+    def table_rules(self, table: TableName) -> TableRules:
+        """It has none if the table is missing."""
+        return TableRules()
+
+    def drop_primary_key(self, table: TableName) -> None:
+        """If the platform finds rows by one, and the table has one."""
+
+    def add_primary_key(self, table: TableName, columns: Sequence[str]) -> None:
+        """If the platform finds rows by one, and the table's rows allow it."""
 
     def current_names(self) -> tuple[str, str]:
         """The database and the schema."""

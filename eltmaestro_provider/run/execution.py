@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -24,6 +24,7 @@ from eltmaestro_provider.run.recording import WAITING, record_progress, record_s
 from eltmaestro_provider.run.sessions import Sessions
 from eltmaestro_provider.run.task_context import TaskContext, resolved_task
 from eltmaestro_provider.run.task_log import StepLog
+from eltmaestro_provider.state.feed import StartOver
 from eltmaestro_provider.state.ledger.records import SEEN, Status, StepRecord, TestResult
 from eltmaestro_provider.state.loaded_through import store_copies
 from eltmaestro_provider.steps.base.context import RunContext
@@ -110,7 +111,12 @@ class TaskRun:
         self._is_first_look = (self.record.started_at or before) >= before
         try:
             with presentable(self.host.secrets, self.task.step.where):
-                return self._outcome(work)
+                with suppress(StartOver):
+                    return self._outcome(work)
+                self._is_first_look = False
+                with suppress(StartOver):
+                    return self._outcome(work)
+                raise EltError("the input changed its columns again while the step started over", "run it again")
         except Busy:
             raise
         except BaseException as error:

@@ -44,6 +44,7 @@ class FeedStarts:
         if feed.checkpoint and (role.is_feed or role.sets_start) and not role.doubles_rows:
             self._follow_sources(feed, feed.checkpoint)
             self._take_whole_periods(feed)
+            self._backfill(feed)
         for name, edit in mark_edits.items():
             if feed.start.mark_edits.get(name) != edit.number and (edit.is_latest or not feed.start.is_beginning):
                 marks = {other: mark for other, mark in feed.start.marks.items() if other != name}
@@ -132,6 +133,26 @@ class FeedStarts:
                 self._refuse_missed_stage(key, loads)
             for kind, start in loads if feed.kind is not PositionKind.ALL else ():
                 self._go_back(feed, kind, start, shown(key))
+
+    def _backfill(self, feed: Feed) -> None:
+        """A new column reaches old rows by one load from the epoch. So does one that an input has had filled."""
+        role, columns = feed.role, feed.position.columns
+        if feed.start.is_beginning or feed.kind in (PositionKind.ALL, PositionKind.FILES) or not role.sets_start:
+            return
+        names = list(columns.unfilled) if role.backfills else []
+        for key in feed.node.inputs if role.backfills and role.has_keys else ():
+            names += (name for _, start in self._unseen_loads(feed, key) for name in start.columns.unfilled)
+        if columns.has_new_keys:
+            self._start_over(feed, "its keys have changed")
+        elif names and self.can_backfill(self._task.path):
+            feed.start_before_backfill = feed.start
+            self._start_over(feed, f"its old rows lack {', '.join(dict.fromkeys(names))}")
+
+    def can_backfill(self, path: StepPath) -> bool:
+        """A load without keys that shares the task's stage could not go back with it."""
+        graph = self._task.call.graph
+        others = (graph.node(member) for member in graph.group_of(path) if member != path and graph.node(path).supplies)
+        return all(role.has_keys for node in others for role in node.tables if role.sets_start)
 
     def _start_over(self, feed: Feed, reason: str) -> None:
         feed.start, feed.why_from_epoch = Position(self._zone.key), reason

@@ -12,6 +12,7 @@ from eltmaestro_provider.errors import EltError, Faults
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.table_names import TableNames, shown
 from eltmaestro_provider.job.task_tree import TaskTree
+from eltmaestro_provider.run.backfills import plan_backfill
 from eltmaestro_provider.run.feed_starts import FeedStarts
 from eltmaestro_provider.run.load_ranges import load_range_of
 from eltmaestro_provider.run.marks import hand_set_marks, marks_set_so_far
@@ -22,6 +23,7 @@ from eltmaestro_provider.state.checkpoint_store import CheckpointStore, script_o
 from eltmaestro_provider.state.checkpoints import Checkpoint, Kind, digest_of
 from eltmaestro_provider.state.committing import CheckpointWriter
 from eltmaestro_provider.state.feed import NO_ITEM, Adoption, Feed, FeedKey
+from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.state.graph import RunGraph, TableRole, TaskNode
 from eltmaestro_provider.state.ledger.records import HandSetMark
 from eltmaestro_provider.state.load_range import LoadRange
@@ -186,6 +188,17 @@ class Feeds:
             and (not (own := self._graph.node(leaf).tables) or any(role.key in tables for role in own))
             for leaf in owners
         )
+
+    def rivals(self, feed: Feed) -> list[Checkpoint]:
+        others = (each for each in feed.store.current() if each.adds_rows and each.feed not in self.key.digests)
+        return [
+            each
+            for each in others
+            if each.origin != feed.origin and not (each.batch in self.key.batches and self.is_orphan(each))
+        ]
+
+    def plan_backfill(self, feed: Feed, columns: FeedColumns, *, is_delta: bool) -> bool:
+        return plan_backfill(self._task, feed, columns, is_delta=is_delta)
 
     # Watermarks and seeds.
 

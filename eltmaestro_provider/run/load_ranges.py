@@ -21,7 +21,7 @@ from eltmaestro_provider.run.task_window import (
 from eltmaestro_provider.sql.markers import NEW_FILES, WATERMARKS
 from eltmaestro_provider.state.feed import Feed
 from eltmaestro_provider.state.graph import StartFrom
-from eltmaestro_provider.state.ledger.records import Frozen, StepSuccess
+from eltmaestro_provider.state.ledger.records import Frozen, Run, StepSuccess
 from eltmaestro_provider.state.load_range import LoadRange
 from eltmaestro_provider.state.loaded_through import copies_of
 from eltmaestro_provider.state.position import Position, earliest
@@ -41,6 +41,10 @@ def find_scope(task: TaskContext) -> TaskWindow:
         return TaskWindow()
     if node.group is not None:
         scope = _pinned_scope(task, node.group)
+        # A load by key that shares its window only with a delete can go further back by itself.
+        is_alone = not node.supplies and any(role.backfills and role.has_keys for role in node.tables)
+        if is_alone and any(feed.start.is_beginning for feed in _starting_feeds(task)):
+            scope = _own_scope(task)
     elif node.start_from == StartFrom.CHECKPOINTS and _has_own_window(task):
         scope = _own_scope(task)
     else:
@@ -140,10 +144,15 @@ def _refuse_doubling(feed: Feed, start: Position) -> None:
         )
 
 
+def pinning_run(task: TaskContext, number: int) -> Run:
+    """The run that keeps a group's window, which is that of the innermost job that holds all its tasks."""
+    members = task.call.graph.groups[number]
+    return task.call.chain[min(shared_depth(members[0], member) for member in members)].run
+
+
 def _pinned_scope(task: TaskContext, number: int) -> TaskWindow:
     """The first task of a group to start fixes the window for all, before any of their checkpoints moves."""
-    members = task.call.graph.groups[number]
-    run = task.call.chain[min(shared_depth(members[0], member) for member in members)].run
+    run = pinning_run(task, number)
     with task.host.ledger.read() as ledger:
         pinned = ledger.shared_start(run.id, number)
     if pinned is None:

@@ -133,6 +133,7 @@ class Write:
     """The column of a target's window or delta."""
     has_keys: bool = False
     has_delta: bool = False
+    backfills: bool = False
     allows_duplicates: bool = False
     replaces_by_key: bool = False
     needs_all_rows: bool = False

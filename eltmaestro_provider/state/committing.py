@@ -10,9 +10,11 @@ from typing import Protocol
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.sql.markers import NEW_FILES
 from eltmaestro_provider.sql.writes import Place
 from eltmaestro_provider.state.checkpoints import Checkpoint, FileRecord, Kind
 from eltmaestro_provider.state.feed import Feed
+from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.state.graph import TableRole, TaskNode, TaskPath
 from eltmaestro_provider.state.load_range import LoadRange
 from eltmaestro_provider.state.position import Highest, Position, PositionKind
@@ -58,6 +60,10 @@ class Loaded:
     highest: Highest | None = None
     lowest: Mapping[str, str] = field(default_factory=dict)
     """As in `Position`."""
+    columns: FeedColumns | None = None
+    """Those of a target's input."""
+    refilled: tuple[str, ...] = ()
+    """Those that it fills in old rows, and that the table's readers may have read while they were empty."""
     removed_rows: bool = False
     """Whether it has removed rows by a window or for being absent, and not only by their keys."""
     spared: Collection[str] = ()
@@ -204,10 +210,18 @@ class CheckpointWriter:
             and not load_range.is_narrowed
             and (not feed.role.sets_start or load_range.reaches_back_to(feed.start))
         )
-        own = feed.new_checkpoint(self._moved(feed, loaded) if moves else self._unmoved(feed, loaded, ends_task))
+        end = self._moved(feed, loaded) if moves else self._unmoved(feed, loaded, ends_task)
+        columns = loaded.columns or feed.position.columns
+        # Files are not read again, so their old rows stay under the keys that they had.
+        is_filled = moves and loaded.columns and not (columns.has_new_keys and NEW_FILES in feed.node.depends_on)
+        own = feed.new_checkpoint(replace(end, columns=columns.filled() if is_filled else columns))
         start = load_range.start if feed.node.depends_on and feed.role.sets_start else feed.start
+        start = replace(start, highest=feed.start.highest)
+        if feed.start_before_backfill and not load_range.is_past:
+            start = feed.start_before_backfill  # It has brought no row that is older than usual.
         # Readers of the table go back to where a load started, and an update or a delete brings no row.
-        start = start if feed.role.adds_rows else load_range.end
+        start = start if feed.role.adds_rows else replace(load_range.end, highest=feed.start.highest)
+        refilled = loaded.refilled if is_filled else ()
         return replace(
             own,
             chosen_by=PositionKind.RELOAD if load_range.is_past and load_range.starts_used else own.chosen_by,
@@ -215,7 +229,7 @@ class CheckpointWriter:
             attempt=task_try.attempt,
             fence=task_try.token,
             rows=None if loaded.removed_rows and not loaded.rows else loaded.rows,
-            start=replace(start, highest=feed.start.highest, lowest=loaded.lowest or load_range.lowest),
+            start=replace(start, lowest=loaded.lowest or load_range.lowest, columns=FeedColumns(unfilled=refilled)),
             # A source that was added must still be read from the epoch, until a load has done so.
             sources=own.sources if moves or not feed.checkpoint else feed.checkpoint.sources,
             passes_end=not feed.node.ends_at if moves else own.passes_end,
@@ -296,6 +310,12 @@ class TaskFeeds(Protocol):
 
     def writer(self, places: Sequence[Place], connection: str | None = None, part: str = "") -> CheckpointWriter:
         """With no table, it keeps the receipts of a script on `connection`."""
+
+    def rivals(self, feed: Feed) -> list[Checkpoint]:
+        """The checkpoints of the other steps, of any job, that add rows to the feed's table."""
+
+    def plan_backfill(self, feed: Feed, columns: FeedColumns, *, is_delta: bool) -> bool:
+        """Note that the feed, or those that read its stage, must fill old rows. True if the task must start over."""
 
     def stage_readers(self, stage: Feed) -> list[Feed]:
         """The feeds that take the rows of a stage of new files."""

@@ -12,6 +12,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.session import DatabaseError
 from eltmaestro_provider.state.checkpoint_store import CheckpointStore
 from eltmaestro_provider.state.checkpoints import Checkpoint, FeedState, FileRecord, Kind, digest_of
+from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.state.graph import TableRole, TaskNode, TaskPath
 from eltmaestro_provider.state.position import Position, PositionKind
 
@@ -46,6 +47,10 @@ class Adoption:
     files: Sequence[FileRecord] = ()
 
 
+class StartOver(Exception):
+    """The task's checkpoints have changed, so it must work out its window again. It has loaded nothing."""
+
+
 class Batch(Protocol):
     """What a feed without a checkpoint asks about the other tasks of its batch."""
 
@@ -68,6 +73,8 @@ class Feed:
     start: Position = field(default_factory=Position)
     """Where its next load must start: at its checkpoint, or earlier if its sources have gained older rows since."""
     why_from_epoch: str = "its table has no checkpoint yet"
+    start_before_backfill: Position | None = None
+    """If it starts at the epoch only to fill new columns: where it would have started."""
     reads_all: bool = False
     """Whether a delta must read every row, since a source has gained some below its highest value."""
     can_see_table: bool = True
@@ -266,6 +273,15 @@ class Feed:
             self.refresh()
             own = replace(self.new_checkpoint(adoption.position), has_rows=has_rows, is_seed=is_seed)
             self.store.add([own], [replace(record, load_number=0) for record in adoption.files])
+        self.refresh()
+
+    def note_columns(self, columns: FeedColumns) -> None:
+        """Before a load that must fill old rows, so that the need outlasts a failure."""
+        with self.store.changing():
+            self.refresh()
+            self.store.session.surroundings.confirm_live()
+            own = self.new_checkpoint(replace(self.position, columns=columns))
+            self.store.add([replace(own, sources=self.checkpoint.sources) if self.checkpoint else own])
         self.refresh()
 
     def move_marks(self, marks: Mapping[str, str], clock: datetime) -> None:

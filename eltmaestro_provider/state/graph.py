@@ -61,6 +61,8 @@ class TableRole:
     has_disjoint_ranges: bool = False
     """It is a keyless append that is safe only because its ranges never overlap."""
     has_keys: bool = True
+    backfills: bool = False
+    """Whether it is a target that may read from the epoch to fill a new column."""
     has_other_feeds: bool = False
     """Whether other feeds of the batch add rows to the table."""
     is_emptied: bool = False

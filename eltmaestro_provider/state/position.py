@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.windows import names
 from eltmaestro_provider.windows.compute import Reach, Times, starts_after
 from eltmaestro_provider.windows.cycles import Cycle
@@ -67,6 +68,7 @@ class Position:
     """For each table that the feed reads, the number of the last checkpoint there whose rows it has taken."""
     lowest: Mapping[str, str] = field(default_factory=dict)
     """At the start of a load whose rows may be of any age: the lowest time or integer that it brought, by column."""
+    columns: FeedColumns = field(default_factory=FeedColumns)
 
     @classmethod
     def at(cls, starts: Times, zone: ZoneInfo) -> Position:
@@ -137,6 +139,7 @@ class Position:
             "highest": highest,
             "seen": dict(self.seen),
             "lowest": dict(self.lowest),
+            "columns": self.columns.as_json(),
         }
         return {name: value for name, value in fields.items() if value}
 
@@ -156,6 +159,7 @@ class Position:
             highest=highest,
             seen=data.get("seen", {}),
             lowest=data.get("lowest", {}),
+            columns=FeedColumns.of_json(data.get("columns", {})),
         )
 
 

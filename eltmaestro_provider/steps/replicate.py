@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +8,12 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Element, attribute, child
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, NAMES, TEXT, one_of
+from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, NAMES, TEXT, choice, one_of
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import EltError, collected, located, suggest
+from eltmaestro_provider.load.archive import with_suffix
 from eltmaestro_provider.load.delta import Lookback
-from eltmaestro_provider.load.load import Mode
+from eltmaestro_provider.load.load import Deletes, Load, Mode
 from eltmaestro_provider.platforms.columns import Column, match_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.source import Source
@@ -21,7 +23,7 @@ from eltmaestro_provider.steps.base.context import RunContext, StepContext, TCon
 from eltmaestro_provider.steps.base.extracting import Partition
 from eltmaestro_provider.steps.base.step import Loop, NamesConnection, Outcome
 from eltmaestro_provider.steps.table import Table
-from eltmaestro_provider.steps.target import DELETES, LOOKBACK, Target
+from eltmaestro_provider.steps.target import LOOKBACK, Target
 from eltmaestro_provider.variables.scope import Value
 
 MAX_TABLES = 10_000
@@ -38,7 +40,8 @@ class Refinement(Element):
     mode: Mode | None = attribute(_MODES, "By default merge if it has keys, or else overwrite.", None)
     delta_column: str | None = attribute(TEXT, "As on a `<target>`.", None)
     lookback: Lookback | None = attribute(LOOKBACK, "As on a `<target>`.", None)
-    removes_absent: bool | None = attribute(DELETES, "By default, as the step says.", None, xml_name="deletes")
+    deletes: Deletes | None = attribute(choice(Deletes), "By default, as the step says.", None)
+    backfill: bool | None = attribute(BOOLEAN, "By default, as the step says.", None)
     exclude: tuple[str, ...] = attribute(COLUMN_NAMES, "Columns to leave out, or true to leave out the table.", ())
     partition: Partition | None = child(Partition, None)
 
@@ -52,12 +55,22 @@ class Refinement(Element):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Replica(Target):
+    """The target that one table stands for. Its types and its primary key follow the source's."""
+
+    primary_key: tuple[str, ...] = ()
+
+    def load(self, context: StepContext) -> Load:
+        return replace(super().load(context), widens=True, primary_key=self.primary_key)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Replicate(NamesConnection, Loop):
     """Copies the tables of a source's schema, each in a task of its own. New tables and columns follow."""
 
     tag = "replicate"
     example = """
-        <replicate id="shop" connection="warehouse" schema="shop" into="raw" deletes="remove">
+        <replicate id="shop" connection="warehouse" schema="shop" into="raw">
           <table name="orders" keys="id" deltaColumn="updated_at"/>
           <table name="customers" exclude="email phone"/>
           <table name="old_orders" exclude="true"/>
@@ -69,9 +82,8 @@ class Replicate(NamesConnection, Loop):
     patterns: tuple[str, ...] = attribute(
         NAMES, "Names, which may hold * and ?. By default, all.", (), xml_name="tables"
     )
-    removes_absent: bool = attribute(
-        DELETES, "What a merge does with keys that the source lacks.", False, xml_name="deletes"
-    )
+    deletes: Deletes = attribute(choice(Deletes), "What becomes of rows that the source has lost.", Deletes.ARCHIVE)
+    backfill: bool = attribute(BOOLEAN, "As on a `<target>`.", True)
     refinements: tuple[Refinement, ...] = child(Refinement, ())
 
     def check(self, context: StepContext) -> None:
@@ -91,7 +103,8 @@ class Replicate(NamesConnection, Loop):
         source = Place(TableName("*", *reversed(context.platform.parse_table(self.schema).parts)), self.connection)
         for pattern in (*(self.patterns or ["*"]), *(each.name for each in self.refinements if not each.is_excluded)):
             table = TableName(pattern, *reversed(schema.parts))
-            yield Write(table, Effect.MERGE, self.where, partial(Reading, (source,)), has_keys=True, is_pattern=True)
+            reading = partial(Reading, (source,))
+            yield Write(table, Effect.MERGE, self.where, reading, has_keys=True, backfills=True, is_pattern=True)
 
     def readings(self, context: StepContext) -> list[Reading]:
         return []
@@ -132,29 +145,46 @@ class Replicate(NamesConnection, Loop):
             if name is None and not each.is_excluded:
                 raise EltError(f"{self.schema} has no table {each.name}", suggest(each.name, present), each.where)
             wanted = wanted - {name} if each.is_excluded else wanted | {name or ""}
-        for name, count in Counter(map(str.casefold, wanted)).items():
-            if count > 1:
-                raise EltError(f"several tables are named {name}, but for letter case", "exclude all but one")
         if len(wanted) > MAX_TABLES:
             raise EltError(f"{self.schema} has more than {MAX_TABLES:,} tables", "divide them among steps by tables=")
         return sorted(wanted)
+
+    def _refinement_of(self, source: Source, name: str) -> Refinement:
+        alike = [each for each in self.refinements if each.name.casefold() == name.casefold()]
+        # One that is spelt otherwise may mean another table, whose name differs from this one's only by case.
+        present = source.table_names(str(self._schema(source))) if any(e.name != name for e in alike) else [name]
+        matching = (each for each in alike if not each.is_excluded and _stored_name(each.name, present) == name)
+        return next(matching, Refinement(node=replace(self.node, attributes={}, children=[]), name=name))
+
+    def _replica_of(self, context: StepContext, source: Source, name: str) -> TableName:
+        """Of tables that the warehouse could not tell apart, the one in lower case keeps its name."""
+        platform, schema = context.platform, context.platform.parse_table(self.into)
+
+        def stored(name: str) -> str:
+            return platform.stored_name(source.dialect.plain_name(name))
+
+        table = TableName(stored(name), *reversed(schema.parts))
+        if source.dialect.plain_name(name) == name.lower():
+            return table
+        apart = with_suffix(platform, table, f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}")
+        others = (stored(other) for other in source.table_names(str(self._schema(source))) if other != name)
+        has_twin = platform.comparable_name(table.name) in map(platform.comparable_name, others)
+        had_twin = isinstance(context, RunContext) and context.session(None).columns(apart)
+        return apart if has_twin or had_twin else table
 
     def _load_of(self, context: TContext, name: str) -> tuple[Target, TContext]:
         """The `<table>` and `<target>` that one table stands for."""
         source = context.source(self.connection)
         table = TableName(name, *reversed(self._schema(source).parts))
-        matching = (each for each in self.refinements if not each.is_excluded and _stored_name(each.name, [name]))
-        own = next(matching, Refinement(node=replace(self.node, attributes={}, children=[]), name=name))
+        own = self._refinement_of(source, name)
         primary_key, excluded = source.primary_key(table), {column.casefold() for column in own.excluded_columns}
         keys = own.keys or (primary_key if excluded.isdisjoint(map(str.casefold, primary_key)) else ())
         mode = own.mode or (Mode.MERGE if keys or own.delta_column else Mode.OVERWRITE)
         if not keys and mode is not Mode.OVERWRITE:
             raise EltError(f"{name} has no primary key, so its rows would load twice", "give it keys=", own.where)
-        removes = self.removes_absent and mode is Mode.MERGE if own.removes_absent is None else own.removes_absent
-        into = TableName(
-            context.platform.stored_name(source.dialect.plain_name(name)),
-            *reversed(context.platform.parse_table(self.into).parts),
-        )
+        deletes = own.deletes or self.deletes
+        has_effect = mode is Mode.MERGE or (mode, deletes) == (Mode.OVERWRITE, Deletes.ARCHIVE)
+        into = self._replica_of(context, source, name)
         rows = {
             "connection": self.connection,
             "name": _quoted(table.parts, "."),
@@ -164,7 +194,8 @@ class Replicate(NamesConnection, Loop):
             "table": _quoted(into.parts, "."),
             "mode": mode,
             "keys": "" if mode is Mode.OVERWRITE else _quoted(keys),
-            "deletes": "remove" if removes else "",
+            "deletes": deletes if has_effect or own.deletes else "",
+            "backfill": str(self.backfill if own.backfill is None else own.backfill),
         }
         # Names from a catalog are data, so they reach the steps as the values of variables.
         values = {f"replicate.{key}": Value(text) for key, text in (rows | load).items()}
@@ -174,8 +205,12 @@ class Replicate(NamesConnection, Loop):
             reader = binder.bind(Table, _node(own.node, Table.tag, rows, {"id": "source"}, own.node.children))
             written = {key: text for key, text in own.node.attributes.items() if key in ("deltaColumn", "lookback")}
             fixed = {"id": self.id, "from": reader.id, **written}
-            target = binder.bind(Target, _node(own.node, Target.tag, load, fixed, []))
-        return target, replace(context, sources={reader.id: reader})
+            target = binder.bind(Replica, _node(own.node, Target.tag, load, fixed, []))
+        is_by_primary_key = set(map(str.casefold, keys)) == set(map(str.casefold, primary_key))
+        has_key = source.enforces_keys and is_by_primary_key and mode is not Mode.OVERWRITE
+        return replace(target, primary_key=target.keys if has_key else ()), replace(
+            context, sources={reader.id: reader}
+        )
 
 
 def _stored_name(name: str, present: Sequence[str]) -> str | None:

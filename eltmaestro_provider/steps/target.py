@@ -8,10 +8,10 @@ from decimal import Decimal
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, Kind, choice, one_of, parse_duration
+from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, TEXT, Kind, choice, one_of, parse_duration
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.delta import Delta, Lookback
-from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Order, Window
+from eltmaestro_provider.load.load import Changes, Deletes, Edit, Load, Mode, Order, Window
 from eltmaestro_provider.load.publish import publishing_edits
 from eltmaestro_provider.load.ranges import split_qualifier
 from eltmaestro_provider.load.staging import Stage
@@ -26,8 +26,6 @@ from eltmaestro_provider.steps.dedupe import Dedupe
 from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.windows.names import VALIDITY, WINDOWS, Bounds
 from eltmaestro_provider.windows.walltime import EPOCH
-
-DELETES = one_of({"ignore": False, "remove": True})
 
 
 def _lookback(text: str) -> Lookback:
@@ -63,16 +61,20 @@ class Target(Publishing):
         TEXT, "Read only rows in which this column is NULL, or at least the highest loaded less lookback.", None
     )
     lookback: Lookback | None = attribute(LOOKBACK, "For late commits: a duration (1h), or a number (0).", None)
-    removes_absent: bool | None = attribute(
-        DELETES,
+    deletes: Deletes | None = attribute(
+        choice(Deletes),
         "For merge: what to do with keys that the source lacks. By default they stay, but a lost group of an "
-        "`<aggregate changed=>` stops the load.",
+        "`<aggregate changed=>` stops the load. An overwrite can archive too.",
         None,
-        xml_name="deletes",
     )
+    backfill: bool = attribute(BOOLEAN, "With keys: read from the epoch once when the input gains a column.", True)
     allows_duplicates: bool = attribute(
         ALLOWS_DUPLICATES, "Whether a keyless append may take rows that a window chose.", False, xml_name="duplicates"
     )
+
+    @property
+    def removes_absent(self) -> bool:
+        return self.deletes in (Deletes.REMOVE, Deletes.ARCHIVE)
 
     @property
     def _bounds(self) -> Bounds | None:
@@ -106,7 +108,8 @@ class Target(Publishing):
             raise EltError("a delta brings some rows again, so it needs keys", 'add them, with mode="merge"')
         if self.lookback is not None and not self.delta_column:
             raise EltError("lookback has no effect without deltaColumn", "add it, or remove lookback")
-        if self.removes_absent and self.mode is not Mode.MERGE:
+        is_archiving_overwrite = self.mode is Mode.OVERWRITE and self.deletes is Deletes.ARCHIVE
+        if self.removes_absent and self.mode is not Mode.MERGE and not is_archiving_overwrite:
             raise EltError(f"deletes has no effect with mode {self.mode}", 'use mode="merge"')
 
     def writes(self, context: StepContext) -> Iterator[Write]:
@@ -123,9 +126,10 @@ class Target(Publishing):
             split_qualifier(self.delta_column)[1] if self.delta_column else self.window_column,
             has_keys=bool(self.keys) or self.mode is Mode.OVERWRITE,
             has_delta=bool(self.delta_column),
+            backfills=self.backfill and bool(self.keys or self._bounds),
             allows_duplicates=self.allows_duplicates,
             replaces_by_key=self.mode is Mode.MERGE,
-            needs_all_rows=bool(self.removes_absent),
+            needs_all_rows=self.removes_absent,
         )
 
     def implied_orders(self, context: RunContext) -> list[tuple[Order, ...]]:
@@ -157,11 +161,13 @@ class Target(Publishing):
             window,
             delete_when,
             self.widen,
-            removes_absent=bool(self.removes_absent),
+            removes_absent=self.removes_absent,
             allows_duplicates=self.allows_duplicates,
             refuses_absent=self.mode is Mode.MERGE
-            and self.removes_absent is None
+            and self.deletes is None
             and gives_every_group(context.sources, self.source, self.keys),
+            archived_at=context.clock if self.deletes is Deletes.ARCHIVE and isinstance(context, RunContext) else None,
+            backfills=self.backfill,
         )
 
     def named_columns(self, load: Load) -> Iterator[tuple[str, str]]:

@@ -1,3 +1,5 @@
+import pytest
+
 SHOP = """create schema shop;
     create table shop.orders(id int primary key, at timestamp, card text);
     create table shop."Odd $JOB_NAME"("select" text); create table shop.audit(x int);
@@ -28,3 +30,81 @@ def test_one_bad_table_fails_the_step_and_not_the_others(duck, source):
     assert duck.tables() == ["Odd $JOB_NAME", "orders"]
     duck.job('<replicate id="shop" connection="source" schema="shop" into="raw" tables="ordres"/>')
     assert "no table ordres; did you mean orders?" in duck.run(status=1)
+
+
+WHOLE = '<replicate id="shop" connection="source" schema="public" into="raw">{}</replicate>'
+
+
+@pytest.mark.parametrize("key", ["primary key", ""], ids=["by key", "without one"])
+def test_rows_that_the_source_has_lost_move_to_an_archive(world, source, key):
+    source.sql(
+        f"create table stock(item int {key}, note json); insert into stock values (1, '[]'), (2, null), (3, null)"
+    )
+    world.job(WHOLE.format(""))
+    world.run("2026-06-10 02:00")
+    assert world.tables() == ["stock"]
+    source.sql("delete from stock where item < 3; alter table stock add size int default 5")
+    assert "2 archived" in world.run("2026-06-11 02:00")
+    world.run("2026-06-12 02:00")
+    assert world.sql("select item, size from raw.stock") == [(3, 5)]
+    archived = "select item from raw.stock__deleted where eltmaestro_deleted_at = '2026-06-11 02:00+00' order by 1"
+    assert world.column(archived) == world.column("select item from raw.stock__deleted order by 1") == [1, 2]
+
+
+def test_a_scan_of_the_keys_loads_the_rows_that_a_delta_has_missed(duck, source):
+    source.sql("create table stock(item int primary key, at timestamp); insert into stock values (1, '2026-05-01')")
+    source.sql("insert into stock values (5, '2020-01-01')")
+    duck.job(WHOLE.format('<table name="stock" deltaColumn="at"/>'))
+    duck.run()
+    source.sql("insert into stock values (2, '2025-01-01')")
+    assert "lacks 1 rows" in duck.run()
+    assert duck.column("select item from raw.stock order by 1") == [1, 2, 5]
+    assert "lacks" not in duck.run()
+
+
+@pytest.mark.slow
+def test_rows_that_are_left_out_on_purpose_are_not_looked_for_again(duck, source):
+    source.sql("""create table stock(item int primary key, is_void boolean, size int, at timestamp); insert into stock
+        values (1, true, 1, '2026-01-01'), (2, false, -1, '2026-01-01'), (3, false, 1, '2026-05-01')""")
+    duck.job("""<table id="in" name="stock" connection="source"/>
+        <target id="save" from="in" table="stock" mode="merge" keys="item" deltaColumn="at" deletes="remove"
+                deleteWhen="is_void"><test quarantine="odd">size > 0</test></target>""")
+    duck.run()
+    assert "lacks" not in duck.run()
+    assert duck.column("select item from stock") == [3]
+
+
+@pytest.mark.slow
+def test_two_sources_cannot_archive_each_others_rows(duck, source):
+    source.sql(
+        "create schema us; create table stock(item int primary key); create table us.stock(like stock including all)"
+    )
+    source.sql("insert into stock values (1); insert into us.stock values (2)")
+    duck.job(WHOLE.format(""))
+    duck.run()
+    duck.job(WHOLE.format("").replace("public", "us").replace('"shop"', '"us"'), name="US")
+    assert 'deletes="ignore"' in duck.run(job="US", status=1)
+    assert duck.column("select item from raw.stock") == [1]
+
+
+def test_heirs_with_columns_of_their_own_and_names_that_differ_by_case_are_copied(world, source):
+    source.sql("""create table pet(id int); create table dog(tricks int) inherits (pet);
+        create table cat() inherits (pet); create table "Pet"(v text);
+        insert into dog values (1, 4); insert into cat values (2); insert into "Pet" values ('x')""")
+    world.job(WHOLE.format('<table name="Pet" mode="overwrite"/>'))
+    world.run()
+    [twin] = [name for name in world.tables() if name.startswith("Pet")]
+    assert set(world.tables()) == {twin, "dog", "pet"}
+    assert world.column(f'select v from raw."{twin}"') == ["x"]
+    assert world.column("select id from raw.pet order by 1") == [1, 2]
+    assert world.sql("select * from raw.dog") == [(1, 4)]
+
+
+@pytest.mark.slow
+def test_the_copy_of_a_dropped_table_stays_and_holds_nothing_back(duck, source):
+    source.sql("create table a as select 1 as n; create table b as select 2 as n")
+    duck.job(WHOLE.format(""))
+    duck.run("2026-06-10 02:00")
+    source.sql("drop table b")
+    duck.run("2026-06-11 02:00")
+    assert (duck.column("select n from raw.b"), duck.history()[-1]["behind"]) == ([2], False)

@@ -21,6 +21,7 @@ from eltmaestro_provider.platforms.generic.conversion import subquery
 from eltmaestro_provider.platforms.platform import Platform, Setting
 from eltmaestro_provider.platforms.replacement import Replacement
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.platforms.table_rules import TableRules
 from eltmaestro_provider.transfer.stream import Stream
 
 # https://clickhouse.com/docs/operations/settings/settings
@@ -91,6 +92,14 @@ class ClickHouseSession(Session):
         written = f"{row_of(self, table)} AND default_kind IN ('', 'DEFAULT')"
         found = self.rows(f"SELECT name, type FROM system.columns WHERE {written} ORDER BY position")
         return [column_of(*row) for row in found]
+
+    def table_rules(self, table: TableName) -> TableRules:
+        chosen = f"{row_of(self, table)} AND default_kind <> ''"
+        found = self.rows(f"SELECT name, default_kind, default_expression FROM system.columns WHERE {chosen}")
+        return TableRules(
+            generated={name: sql for name, kind, sql in found if kind in ("MATERIALIZED", "ALIAS")},
+            never_null=[name for name, *_ in found],
+        )
 
     def describe(self, query: str) -> list[Column]:
         """Each takes NULL, as a column of a table that is made for these rows must."""

@@ -16,12 +16,14 @@ from eltmaestro_provider.platforms.dialect import SessionRequest, TableName
 from eltmaestro_provider.platforms.duckdb.file import opened
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import DatabaseError, Session
+from eltmaestro_provider.platforms.table_rules import TableRules
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.source import Source
     from eltmaestro_provider.transfer.stream import Stream
 
 _QUOTED_SQL = re.compile(r"\s*\nLINE (\d+):.*", re.DOTALL)
+_NESTED = re.compile(r"\]|^(?:MAP|UNION)\(")
 
 
 class DuckDBSession(Session):
@@ -132,6 +134,26 @@ class DuckDBSession(Session):
             keys.append(list(dict.fromkeys(filter(None, names))))
         return keys
 
+    def table_rules(self, table: TableName) -> TableRules:
+        columns = self.rows(f"""
+            SELECT column_name, column_default, is_generated = 'ALWAYS', is_nullable = 'NO', data_type FROM (
+                SELECT *, table_catalog AS database_name, table_schema AS schema_name FROM information_schema.columns)
+            WHERE {self._is(table)}""")
+        constraints = self.rows(f"""
+            SELECT {self._is(table)} AS is_own, constraint_column_names FROM duckdb_constraints()
+            WHERE constraint_type = 'FOREIGN KEY'
+              AND (is_own OR lower(referenced_table) = lower({self.platform.literal(table.name)}))""")
+        is_referenced = any(not is_own for is_own, _ in constraints)
+        # DuckDB updates an indexed or nested column by deleting the row and adding it again.
+        indexed = [*self.unique_keys(table), *(key for is_own, key in constraints if is_own)] if is_referenced else []
+        nested = [name for name, *_, kind in columns if is_referenced and _NESTED.search(kind)]
+        return TableRules(
+            generated={name: default for name, default, is_generated, *_ in columns if is_generated},
+            never_null=[name for name, default, _, is_required, _ in columns if default or is_required],
+            is_referenced=is_referenced,
+            update_deletes={*nested, *(name for key in indexed for name in key)},
+        )
+
     def view_definitions(self, tables: Sequence[TableName]) -> dict[TableName, str]:
         views = self.rows("SELECT view_name, schema_name, database_name, sql FROM duckdb_views() WHERE NOT internal")
         return self._matched(tables, {TableName(*name): text for *name, text in views})
@@ -194,7 +216,8 @@ class DuckDBSession(Session):
         return copy_in(self, stream, table, columns, command)
 
     def is_plain_table(self, table: TableName) -> bool:
-        return bool(self.rows(f"SELECT 1 FROM duckdb_tables() WHERE {self._is(table)}"))
+        has_no_generated = "sql NOT LIKE '% GENERATED ALWAYS AS%'"
+        return bool(self.rows(f"SELECT 1 FROM duckdb_tables() WHERE {self._is(table)} AND {has_no_generated}"))
 
     def needs_little_memory(self, table: TableName) -> bool:
         """Whether a load is all that runs, and has no index to hold in memory."""

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.dialect import TableName
+from eltmaestro_provider.platforms.postgres import constraints
 from eltmaestro_provider.platforms.postgres.wire import WireSession
 from eltmaestro_provider.platforms.postgres.writers import wait_for_writers
 from eltmaestro_provider.platforms.session import Session, UpdateLog
+from eltmaestro_provider.platforms.table_rules import TableRules
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.source import Source
@@ -60,9 +62,17 @@ class PostgresSession(WireSession):
         return bool(found)
 
     def is_plain_table(self, table: TableName) -> bool:
-        # COPY writes to a column that is GENERATED ALWAYS AS IDENTITY, where INSERT refuses.
-        identities = f"SELECT 1 FROM pg_attribute WHERE attrelid = {self._oid(table)} AND attidentity = 'a'"
-        return self._is_bare(table) and not self.rows(identities)
+        generated = f"SELECT 1 FROM pg_attribute WHERE attrelid = {self._oid(table)} AND attgenerated <> ''"
+        return self._is_bare(table) and not self.rows(generated)
+
+    def table_rules(self, table: TableName) -> TableRules:
+        return constraints.table_rules(self, table)
+
+    def drop_primary_key(self, table: TableName) -> None:
+        constraints.drop_primary_key(self, table)
+
+    def add_primary_key(self, table: TableName, columns: Sequence[str]) -> None:
+        constraints.add_primary_key(self, table, columns)
 
     def rename_table(self, table: TableName, to: TableName) -> bool:
         schema = to.schema or self.current_names()[1]

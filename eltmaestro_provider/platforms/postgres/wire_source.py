@@ -28,15 +28,21 @@ class WireSource(SessionSource[Wire]):
         self.session.execute("RELEASE eltmaestro_attempt")
 
     def table_names(self, schema: str) -> list[str]:
-        # A parent gives its children's rows too, so a table with an ancestor in the schema is left out.
+        # A parent gives its children's rows too, so a child is left out unless it has columns that its parents lack.
         found = self.session.rows(f"""
             WITH RECURSIVE own AS (
                 SELECT c.oid, relname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
                 WHERE nspname = {self.dialect.literal(schema)} AND relkind IN ('r', 'p')
-            ), descendants AS (
-                SELECT inhrelid FROM pg_inherits JOIN own ON inhparent = own.oid
-                UNION SELECT i.inhrelid FROM pg_inherits AS i JOIN descendants AS d ON i.inhparent = d.inhrelid)
-            SELECT relname FROM own WHERE oid NOT IN (SELECT inhrelid FROM descendants) ORDER BY relname""")
+            ), descendants (heir, ancestor) AS (
+                SELECT inhrelid, inhparent FROM pg_inherits JOIN own ON inhparent = own.oid
+                UNION SELECT inhrelid, ancestor FROM pg_inherits JOIN descendants ON inhparent = heir
+            ), widths AS (
+                SELECT attrelid, count(*) AS width FROM pg_attribute JOIN own ON attrelid = own.oid
+                WHERE attnum > 0 AND NOT attisdropped GROUP BY attrelid)
+            SELECT relname FROM own WHERE oid NOT IN (
+                SELECT heir FROM descendants
+                JOIN widths AS h ON h.attrelid = heir JOIN widths AS a ON a.attrelid = ancestor WHERE h.width = a.width)
+            ORDER BY relname""")
         return [name for (name,) in found]
 
     def primary_key(self, table: TableName) -> list[str]:

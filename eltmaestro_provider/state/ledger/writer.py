@@ -107,6 +107,10 @@ class Writer(Reader):
         self._insert_if_absent(shared_starts, run_id=run_id, group_number=group_number, start=start)
         return self.shared_start(run_id, group_number)
 
+    def release_shared_start(self, run_id: int, group_number: int) -> None:
+        own = (shared_starts.c.run_id == run_id, shared_starts.c.group_number == group_number)
+        self.connection.execute(shared_starts.delete().where(*own))
+
     def store_loaded_through(self, run: Run, wall: datetime) -> Run:
         self._update_run(run.id, loaded_through=wall)
         return replace(run, loaded_through=wall)

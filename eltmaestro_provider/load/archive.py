@@ -1,0 +1,66 @@
+"""Keeping the rows that the source no longer has, in a table beside their own."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eltmaestro_provider.load.keys import key_columns
+from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Statement
+from eltmaestro_provider.load.replacing import rows_outside
+from eltmaestro_provider.load.row_hash import row_hash
+from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.load.statements import Publication
+from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.load.tables import fit_table
+from eltmaestro_provider.platforms.columns import INSTANT, Column
+from eltmaestro_provider.platforms.dialect import Dialect, TableName
+from eltmaestro_provider.platforms.session import Session
+
+DELETED_AT = "eltmaestro_deleted_at"
+_DIGEST = "eltmaestro_digest"
+
+
+def with_suffix(dialect: Dialect, table: TableName, suffix: str) -> TableName:
+    """A name that would be too long is cut, and a digest of it keeps it apart from others."""
+    name, suffix, limit = table.name, dialect.fold(suffix), dialect.max_name_bytes
+    if limit and len((name + suffix).encode()) > limit:
+        suffix = dialect.fold(f"_{hashlib.sha256(name.encode()).hexdigest()[:8]}") + suffix
+        name = name.encode()[: limit - len(suffix)].decode(errors="ignore")
+    return replace(table, name=name + suffix)
+
+
+def departing_rows(session: Session, load: Load, present: str, columns: Sequence[Column]) -> Stage:
+    """The stored rows that `present` lacks. Without keys, a row is known by the values that it was loaded with."""
+    platform, stored = session.platform, session.columns(load.table)
+    rows = rows_outside(platform.table(load.table), load.replaces)
+    keys = key_columns(load.keys, columns)
+    if not keys:
+        compared = [column for column in columns if column.name.casefold() not in load.columns.unfilled]
+        keys = [platform.column(_DIGEST, "text")]
+        digest = f"{row_hash(platform, load.template, compared)} AS {platform.quote(keys[0].name)}"
+        rows, present = f"(SELECT t.*, {digest} FROM {rows} AS t)", f"(SELECT {digest} FROM {present} AS s)"
+    departing = strategy_of(platform).lacking(session, rows, present, keys, [column.name for column in stored])
+    assert load.archived_at is not None
+    time = platform.as_type(platform.value_sql(load.archived_at), platform.column("", "timestamp"), INSTANT)
+    # The source may be a replica's archive, which has a time of its own.
+    name = platform.stored_name(DELETED_AT)
+    while any(column.name.casefold() == name.casefold() for column in stored):
+        name += "_"
+    table = session.stage_own(f"SELECT d.*, {time} AS {platform.quote(name)} FROM ({departing}) AS d")
+    return Stage(table, session.columns(table), session.count(table))
+
+
+def archiving_edits(session: Session, load: Load, departing: Stage, changes: Changes) -> list[Edit]:
+    """They come before the rows leave. Without a transaction, the keys make them safe to do again."""
+    platform, strategy = session.platform, strategy_of(session.platform)
+    keys = (*load.keys, departing.columns[-1].name) if load.keys and not strategy.undoes_rows else ()
+    archive = Load(with_suffix(platform, load.table, "__deleted"), Mode.APPEND, load.template, keys, widens=True)
+    fitted = fit_table(session, archive, departing, Changes())
+    publication = Publication(platform, archive, fitted.source, [column.name for column in fitted.columns])
+    changes.archived = departing.count
+    return [
+        edit._replace(effect=None) if isinstance(edit, Statement) else edit._replace(changes=Changes())
+        for edit in strategy.edits(session, publication, fitted.columns)
+    ]

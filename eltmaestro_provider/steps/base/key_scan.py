@@ -1,0 +1,54 @@
+"""Reading every key of a delta's input, to find the rows that it has lost and those that the delta has missed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from eltmaestro_provider.load.keys import key_columns
+from eltmaestro_provider.load.load import DELETED, Load
+from eltmaestro_provider.load.ranges import Range, delta_condition
+from eltmaestro_provider.load.row_source import Inlet, RowSource
+from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.load.statements import staging_query
+from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.load.tables import conformed
+from eltmaestro_provider.platforms.columns import NUMBERS, Column, match_column, require_column
+from eltmaestro_provider.platforms.dialect import TableName
+from eltmaestro_provider.platforms.session import Session
+
+
+def scan_keys(inlet: Inlet, load: Load, delta: Range, source: RowSource) -> Stage:
+    """Each key, with its value of the delta's column and, if the load has `delete_when`, its flag."""
+    session, condition = inlet.session, (load.delete_when or "").casefold()
+    columns = source.columns(inlet)
+    wanted = [*key_columns(load.keys, columns), require_column(delta.column, columns, "deltaColumn")]
+    wanted += (each for each in columns if re.search(rf"(?<!\w){re.escape(each.name.casefold())}(?!\w)", condition))
+    rows = source.key_rows(inlet, [column.name for column in dict.fromkeys(wanted)])
+    query = staging_query(session.platform, load, rows.query)
+    table = rows.staged if rows.staged and query == rows.query else session.stage_query(query)
+    return Stage(table, session.columns(table), 0)
+
+
+def missed_rows(session: Session, load: Load, delta: Range, scan: Stage, quarantines: Sequence[TableName]) -> Stage:
+    """The scanned rows from before the delta's range that are neither in the table nor left out of it on purpose."""
+    platform, column = session.platform, require_column(delta.column, scan.columns, "deltaColumn")
+    keys = key_columns(load.keys, scan.columns)
+    names = [each.name for each in dict.fromkeys((*keys, column))]
+    is_live = f" AND NOT {DELETED}" if load.delete_when else ""
+    older = f"SELECT * FROM {platform.table(scan.table)} WHERE NOT {delta_condition(platform, delta, column)}{is_live}"
+    session.prepare_stage(scan.table)
+    for table in (load.table, *quarantines):
+        stored = session.columns(table)
+        pairs = [(own, key) for key in keys if (own := match_column(key.name, stored))]
+        if len(pairs) == len(keys):
+            others = conformed(platform, table, [(own, _comparable(own, key)) for own, key in pairs])
+            older = strategy_of(platform).lacking(session, f"({older})", others, keys, names)
+    missed = session.stage_own(older)
+    return Stage(missed, [column], session.count(missed))
+
+
+def _comparable(stored: Column, arriving: Column) -> Column:
+    """A stored value may not fit the arriving type, so it is converted only if the two could not be compared."""
+    is_alike = stored.family is arriving.family or {stored.family, arriving.family} <= set(NUMBERS)
+    return stored.named(arriving.name) if is_alike else arriving
