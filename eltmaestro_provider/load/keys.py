@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.load import Order
-from eltmaestro_provider.platforms.columns import Column, require_column
+from eltmaestro_provider.load.load import DELETED, Order
+from eltmaestro_provider.platforms.columns import Column, Family, require_column
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
 
@@ -78,10 +78,32 @@ def key_matches(session: Session, source: str, keys: Sequence[Column]) -> list[K
     ]
 
 
+def staged_union(session: Session, queries: Sequence[str]) -> str:
+    """A stage for joins, such as one with the rows of a query for each `KeyMatch`."""
+    table = session.stage_own("\nUNION ALL\n".join(queries))
+    session.prepare_stage(table)
+    return session.platform.table(table)
+
+
+def comparable(platform: Platform, column: Column, alias: str = "") -> str:
+    """SQL that can be compared and sorted. JSON, and types that we do not know, may allow neither."""
+    value = f"{alias}{'.' if alias else ''}{platform.quote(column.name)}"
+    if column.family in (Family.JSON, Family.OTHER):
+        value, column = platform.as_text(value, column), platform.column(column.name, "text")
+    return platform.exact(value, column)
+
+
+def ordering(platform: Platform, order: Sequence[Order]) -> list[str]:
+    return [f"{platform.quote(o.column)} {'DESC' if o.descending else 'ASC'} NULLS LAST" for o in order]
+
+
 def first_per_key(platform: Platform, source: str, keys: Sequence[Column], order: Sequence[Order], names: str) -> str:
     """`source` has its alias, and `names` is the select list."""
-    ordering = ", ".join(f"{platform.quote(o.column)} {'DESC' if o.descending else 'ASC'} NULLS LAST" for o in order)
-    window = f"PARTITION BY {grouping(platform, keys)}" + (f" ORDER BY {ordering}" if order else "")
+    return _first_of_each(source, grouping(platform, keys), ordering(platform, order), names)
+
+
+def _first_of_each(source: str, groups: str, sorting: Sequence[str], names: str) -> str:
+    window = f"PARTITION BY {groups}" + (f" ORDER BY {', '.join(sorting)}" if sorting else "")
     ranked = f"SELECT *, row_number() OVER ({window}) AS {RANK} FROM {source}"
     return f"SELECT {names}\nFROM ({ranked}) AS ranked\nWHERE {RANK} = 1"
 
@@ -99,19 +121,34 @@ def one_row_per_key(
     platform = session.platform
     compared = key_columns(keys, columns)
     as_text = ", ".join(platform.as_text(platform.quote(key.name), key) for key in compared)
-    groups = f"GROUP BY {grouping(platform, compared)}"
-    repeated = session.ask(f"SELECT count(*), {as_text} FROM {source} AS s {groups} HAVING count(*) > 1 LIMIT 1")
+    groups, rows = grouping(platform, compared), f"{source} AS s"
+    repeated = session.ask(f"SELECT count(*), {as_text} FROM {rows} GROUP BY {groups} HAVING count(*) > 1 LIMIT 1")
     if not repeated:
         return source
     listed = ", ".join(platform.quote(column.name) for column in columns)
+    others = [column for column in columns if column not in compared]
     if order:
-        first = session.stage_own(first_per_key(platform, f"{source} AS s", compared, order, listed))
-        session.prepare_stage(first)
-        return platform.table(first)
+        sorting = ordering(platform, order) + _tie_breakers(session, rows, compared, order, others)
+        return staged_union(session, [_first_of_each(rows, groups, sorting, listed)])
     if repeats:
-        distinct = session.stage_own(f"SELECT DISTINCT {listed} FROM {source} AS s")
-        session.prepare_stage(distinct)
-        return one_row_per_key(session, platform.table(distinct), keys, order, columns)
+        whole = ", ".join((groups, *(comparable(platform, column) for column in others)))
+        distinct = staged_union(session, [_first_of_each(rows, whole, (), listed)])
+        return one_row_per_key(session, distinct, keys, order, columns)
     count, *values = repeated[0]
     key = ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in zip(keys, values, strict=True))
     raise EltError(f"{count} input rows have the key {key}", "set orderBy to say which comes first")
+
+
+def _tie_breakers(
+    session: Session, rows: str, keys: Sequence[Column], order: Sequence[Order], others: Sequence[Column]
+) -> list[str]:
+    """Of tied rows, a delete wins, and then the highest values, so that the order of their arrival decides nothing.
+
+    Sorting by every column is slow, so it is done only if there is a tie.
+    """
+    platform, ordered = session.platform, {each.column for each in order}
+    groups = grouping(platform, [*keys, *(column for column in others if column.name in ordered)])
+    if not session.ask(f"SELECT 1 AS one FROM {rows} GROUP BY {groups} HAVING count(*) > 1 LIMIT 1"):
+        return []
+    rest = sorted((c for c in others if c.name not in ordered), key=lambda column: column.name.lower() != DELETED)
+    return [f"{comparable(platform, column)} DESC NULLS LAST" for column in rest]

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
 from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, one_of
@@ -95,11 +96,14 @@ class Scd2(Publishing):
     def edits(
         self, context: RunContext, session: Session, load: Load, stage: Stage, changes: Changes
     ) -> Sequence[Edit]:
-        return versioning_edits(session, load, self._versioning(context), stage, changes)
+        # `$CURRENT_TIMESTAMP` does not say which pass of a repeated hour it is in.
+        position = context.feeds.load_range.end
+        assert position.clock
+        clock = position.clock.astimezone(ZoneInfo(position.zone)).replace(microsecond=0)
+        return versioning_edits(session, load, self._versioning(context), stage, changes, clock)
 
     def _versioning(self, context: StepContext) -> Versioning:
         return Versioning(
-            clock=context.time("CURRENT_TIMESTAMP"),
             high_date=parse_timestamp(context.platform.high_date),
             valid_from=self.valid_from,
             valid_to=self.valid_to,

@@ -1,0 +1,107 @@
+"""Changes that a table does not show, and that still decide what a late one does to it.
+
+They are rows of a table in the bookkeeping schema, which changes in the same commit as the table that it serves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode, Statement
+from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.load.statements import Publication
+from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.load.tables import fit_table
+from eltmaestro_provider.platforms.columns import Column, match_column, require_column
+from eltmaestro_provider.platforms.dialect import TableName
+from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.session import DatabaseError, Session
+from eltmaestro_provider.state.checkpoint_store import CheckpointStore
+from eltmaestro_provider.state.checkpoints import NOTHING, FeedState, digest_of
+
+
+def in_type_of(platform: Platform, value: str, source: Column, target: Column) -> str:
+    return value if source.type == target.type else platform.converted(value, source, target)
+
+
+class RememberedRows:
+    """Open it under the lock of the load's table, once that is ready. Its own table is made for its first row."""
+
+    def __init__(self, session: Session, load: Load, kind: str, changes: Changes) -> None:
+        self._session, self._platform, self._load = session, session.platform, load
+        self._store = CheckpointStore(session, load.table)
+        self._prefix = self._platform.fold(f"{kind}_{digest_of(self._store.identity, length=24)}_")
+        self.columns: Sequence[Column] = ()
+        """Empty if nothing is remembered."""
+        schema = self._store.name.schema or ""
+        names = [name for name in session.table_names(schema) if name.startswith(self._prefix)]
+        is_lost = bool(names) and (load.table in changes.created or self._was_emptied())
+        for name in names:
+            if is_lost or not name.startswith(self._prefix_since_void):
+                session.surroundings.confirm_live()
+                session.drop_stage(TableName(name, schema))
+            elif name == self._table.name:
+                session.settle(self._table)
+                self.columns = session.columns(self._table)
+
+    @cached_property
+    def _state(self) -> FeedState:
+        return self._store.state_of(NOTHING, NOTHING, NOTHING)
+
+    @property
+    def _prefix_since_void(self) -> str:
+        """What voids the table's checkpoints voids these rows too, even if another feed then fills the table first."""
+        return f"{self._prefix}{self._state.void_number}_"
+
+    @property
+    def _table(self) -> TableName:
+        keys = digest_of(*sorted(map(str.casefold, self._load.keys)), length=8)
+        return TableName(self._prefix_since_void + self._platform.fold(keys), self._store.name.schema)
+
+    def _was_emptied(self) -> bool:
+        """A load leaves its table empty if it has had only deletes, and those must be remembered."""
+        if (last := self._state.newest) and last.adds_rows and not last.has_rows:
+            return False
+        return not self._session.ask(f"SELECT 1 AS one FROM {self._platform.table(self._load.table)} LIMIT 1")
+
+    def rows(self, columns: Sequence[Column]) -> str:
+        """A subquery with these names and types. A column that was added since is NULL."""
+        items = (f"{self._value(column)} AS {self._platform.quote(column.name)}" for column in columns)
+        return f"(SELECT {', '.join(items)} FROM {self._platform.table(self._table)})"
+
+    def _value(self, column: Column) -> str:
+        if (stored := match_column(column.name, self.columns)) is None:
+            return f"CAST(NULL AS {column.type})"
+        return in_type_of(self._platform, self._platform.quote(stored.name), stored, column)
+
+    def edits(self, query: str, keys: Sequence[str]) -> list[Edit]:
+        """Merge the query's rows by these keys. Those that have the flag for a delete are forgotten."""
+        session = self._session
+        staged = session.stage_own(query)
+        if not (count := session.count(staged)):
+            return []
+        session.prepare_stage(staged)
+        if self._store.uses_one_table and not self._store.exists:
+            # The first checkpoint takes this lock and then the schema's, so the other order could deadlock.
+            session.lock("bookkeeping")
+        given = [column for column in session.columns(staged) if column.name.lower() != DELETED]
+        load = Load(self._table, Mode.MERGE, self._load.template, tuple(keys), delete_when=DELETED, widens=True)
+        try:
+            fitted = fit_table(session, load, Stage(staged, given, count), Changes())
+        except DatabaseError as error:
+            if not error.is_denial:
+                raise
+            raise EltError(
+                f"cannot keep {self._table}, which late changes to {self._load.table} need: {error.cause}",
+                "grant the right, or set $SYSTEM_BOOKKEEPING_SCHEMA to a schema that this user can write",
+            ) from None
+        stored_keys = tuple(require_column(key, fitted.columns, "keys").name for key in keys)
+        load = Load(load.table, Mode.MERGE, load.template, stored_keys, delete_when=DELETED)
+        publication = Publication(self._platform, load, fitted.source, [column.name for column in fitted.columns])
+        # These rows are no part of the table's counts.
+        return [
+            edit._replace(effect=None) if isinstance(edit, Statement) else edit._replace(changes=Changes())
+            for edit in strategy_of(self._platform).edits(session, publication, fitted.columns)
+        ]
