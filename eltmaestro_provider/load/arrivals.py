@@ -80,6 +80,7 @@ def _unknown(kept: Versioned, arrivals: str, remembered: str | None, match: KeyM
     is_known = f"t.{kept.current} AND NOT s.{DELETED} AND {same(kept.tracked, 't')}"
     if kept.changed_at:
         placing = [kept.changed_at, *key_columns([order.column for order in kept.load.order], kept.fitted.columns)]
+        placing += kept.unfilled
         is_repeat = "1 = 0"
         if remembered:
             time = kept.platform.quote(kept.changed_at.name)

@@ -55,7 +55,7 @@ class Origin(IntEnum):
 
 
 _IS_VERSION, _IS_MEMORY, _IS_GAP, _IS_ARRIVAL, _IS_ABSENCE = (f"{ORIGIN} = {origin}" for origin in Origin)
-_IS_IN_TABLE = f"({_IS_VERSION} OR {_IS_GAP})"
+_IS_IN_TABLE = f"{_IS_VERSION} OR {_IS_GAP}"
 
 
 class _Step(NamedTuple):
@@ -225,21 +225,22 @@ class Timeline:
         order = list(kept.load.order)
         if kept.changed_at and kept.changed_at.family is Family.TIMESTAMP and kept.changed_at.second_digits > 6:
             order.insert(0, Order(kept.changed_at.name, descending=True))
+        # An arriving row that says something new is a correction, and so is one that fills a new column.
+        corrects = f"{ORIGIN if kept.unfilled else 'eltmaestro_first_origin'} >= {Origin.ARRIVAL}"
         precedence = (
             "eltmaestro_void",
             _one_if("eltmaestro_floor IS NULL"),
             *ordering(platform, order),
-            # An arriving row that says something new is a correction.
-            f"CASE WHEN eltmaestro_first_origin >= {Origin.ARRIVAL} THEN 0 ELSE {ORIGIN} END",
+            f"CASE WHEN {corrects} THEN 0 ELSE {ORIGIN} END",
         )
         yield _adding(
             rank=self._over("row_number()", AT, order=", ".join(precedence)),
-            is_pinned=self._over("max(eltmaestro_repeats)", AT, "eltmaestro_hash"),
+            is_pinned=self._over("max(eltmaestro_repeats)", AT),
             had=self._over(f"max({_one_if(_IS_MEMORY)})", AT) if self.remembered else "0",
             had_shown=self._highest(SHOWN, _IS_MEMORY, AT) if self.remembered else SHOWN,
         )
         wins = "eltmaestro_rank = 1 AND eltmaestro_void = 0"
-        differs = f"eltmaestro_is_pinned = 1 OR eltmaestro_hash <> {previous_hash(wins)}"
+        differs = f"eltmaestro_is_pinned = 1 AND NOT {CLOSES} OR eltmaestro_hash <> {previous_hash(wins)}"
         yield _adding(f"eltmaestro_rank = 1 OR {_IS_VERSION}", stays=_one_if(f"{wins} AND ({differs})"))
 
     def _spanned(self, shifts: bool) -> Iterator[_Step]:
@@ -288,7 +289,7 @@ class Timeline:
             WHEN eltmaestro_end IS NULL THEN {_one_if("eltmaestro_stored_current")}
             ELSE {_one_if("NOT eltmaestro_stored_current AND eltmaestro_end = eltmaestro_stored_end")} END = 1"""
         is_as_remembered = f"""eltmaestro_had = 1 AND eltmaestro_had_shown IS NOT DISTINCT FROM eltmaestro_noted
-            AND ({_IS_MEMORY} OR {_IS_IN_TABLE} AND eltmaestro_noted IS NOT NULL)"""
+            AND ({_IS_MEMORY} OR ({_IS_IN_TABLE}) AND eltmaestro_noted IS NOT NULL)"""
         is_needed = _one_if(self._needs_remembering())
         yield _adding(
             opens=f"{starts} AND NOT ({is_as_stored})",

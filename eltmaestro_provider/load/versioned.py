@@ -86,6 +86,8 @@ class Versioned:
             column for column in fitted.columns if column.name not in placing
         ]
         self.untracked = [column for column in fitted.columns if column.name in placing or column not in self.tracked]
+        self.unfilled = [c for c in self.untracked if self.changed_at and c.name.casefold() in load.columns.unfilled]
+        """The untracked columns that the input has just gained."""
         self.wall = platform.column("", "timestamp")
         has_instants = self.start_column.family is Family.ZONED
         if self.changed_at:

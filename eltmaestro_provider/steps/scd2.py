@@ -6,7 +6,7 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, one_of
+from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, TEXT, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.history import versioning_edits
 from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Order
@@ -47,12 +47,18 @@ class Scd2(Publishing):
     delete_when: Text | None = attribute(
         TEXT, "A condition on an input row that closes its key.", None, resolved=Resolved.BY_STEP
     )
+    backfill: bool = attribute(BOOLEAN, "With changedAt: read from the epoch once when the input gains a column.", True)
     valid_from: str = attribute(TEXT, "The column with a version's start.", "valid_from")
     valid_to: str = attribute(TEXT, "The column with its end.", "valid_to")
     is_current: str = attribute(TEXT, "The column that marks the open version.", "is_current")
 
     def history_table(self, context: StepContext) -> TableName | None:
         return None
+
+    @property
+    def _backfills(self) -> bool:
+        """Without their own times, old rows would be taken for changes of today."""
+        return self.backfill and bool(self.changed_at)
 
     def check(self, context: StepContext) -> None:
         super().check(context)
@@ -72,12 +78,23 @@ class Scd2(Publishing):
                 needs_all_rows=self.closes_absent,
                 keeps_versions=True,
                 dates_by_clock=not self.changed_at,
+                backfills=self._backfills,
             )
 
     def load(self, context: StepContext) -> Load:
         delete_when = context.resolver.sql(self.delete_when, context.platform.syntax) if self.delete_when else None
         table = context.platform.parse_table(self.table)
-        return Load(table, Mode.MERGE, context.setting, self.keys, self.order_by, None, delete_when, self.widen)
+        return Load(
+            table,
+            Mode.MERGE,
+            context.setting,
+            self.keys,
+            self.order_by,
+            None,
+            delete_when,
+            self.widen,
+            backfills=self._backfills,
+        )
 
     def named_columns(self, load: Load) -> Iterator[tuple[str, str]]:
         yield from super().named_columns(load)

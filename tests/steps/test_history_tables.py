@@ -240,6 +240,17 @@ def test_a_new_column_json_and_a_column_that_the_source_dropped(world):
     assert world.column("select n from dim") == [1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("track", ["", 'track="a"'])
+def test_a_new_column_reaches_the_versions_that_the_source_still_has(duck, track):
+    duck.sql("create table s as from (values (1, 'x', date '2026-01-01'), (1, 'y', date '2026-01-02')) v(id, a, ts)")
+    duck.job(f"<query id='s'>from s where ts >= '{START}'</query>" + SCD2.format(f'changedAt="ts" {track}'))
+    duck.run("2026-01-20")
+    duck.sql("alter table s add column n int default 7")
+    duck.run("2026-01-21")
+    assert versions(duck, "a, n") == [(1, 1, 2, "x", 7), (1, 2, OPEN, "y", 7)]
+
+
 def test_the_sites_hash_decides_what_a_change_is(world):
     world.write(f"airflow/eltmaestro/config/{world.platform}/system.cfg", "$HASH_TEMPLATE=md5(lower($ARG))")
     dimension(world, SCD2, "")
