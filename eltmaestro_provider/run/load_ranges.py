@@ -172,7 +172,7 @@ def _group_scope(task: TaskContext, path: StepPath, visited: set[StepPath]) -> T
     feeds: list[Feed] = []
     for member in (member for member in group if call.graph.node(member).tables):
         # A disabled load has no say, but a delete must find its checkpoint in order to move it back.
-        found = list(_feeds_of(task, member, must_open=member in members))
+        found = list(feeds_of(task, member, must_open=member in members))
         feeds += found if member in members else ()
     with task.host.ledger.read() as ledger:
         by_step_scope = [member for member in members if ledger_start(ledger, call.tasks, call.graph, member, frozen)]
@@ -208,7 +208,7 @@ def _coming_loads(task: TaskContext, path: StepPath, visited: set[StepPath]) -> 
             return
 
 
-def _feeds_of(task: TaskContext, path: StepPath, *, must_open: bool) -> Iterator[Feed]:
+def feeds_of(task: TaskContext, path: StepPath, *, must_open: bool) -> Iterator[Feed]:
     try:
         for peer in task.peers(path):
             yield from _starting_feeds(peer)

@@ -48,6 +48,8 @@ class Drawing:
             self.add("remove", part)
         if random.random() < 0.4:
             self.reorder(None)
+        for p in [p for p in self.pipelines if p.drifts and random.random() < 0.6]:
+            self.add("reshape", p.sources[0].name, "add or rename")
         if random.random() < 0.85:
             self.run()
         self.add("back_up")
@@ -88,6 +90,7 @@ class Drawing:
             self.empty: 4 * has_run,
             self.restore: 2 * has_run,
             self.run_one_job: 2 * p.follows,
+            self.reshape: 14 * p.drifts * has_run,
         }
         self.random.choices(list(weights), weights.values())[0](p)
 
@@ -117,6 +120,10 @@ class Drawing:
 
     def purge(self, p):
         self.add("purge", self.random.choice(p.sources).name, self.random.randrange(1000))
+
+    def reshape(self, p):
+        changes = ["add or rename", "add or rename", "widen", "drop", *["rename key"] * 2 * (p.shape == "replicate")]
+        self.add("reshape", self.random.choice(p.sources).name, self.random.choice(changes))
 
     def fail(self, p):
         faults = [("source away", source.name) for source in p.sources if source.kind != "files"]

@@ -25,6 +25,9 @@ class Table:
     removes: str | None = None
     """What a load removes: nothing, "all" that the source lacks, a "keyed window" or a "keyless window"."""
     versioned: bool = False
+    follows: bool = False
+    """Whether a new column of its sources must reach its old rows."""
+    archives: bool = False
     held: frozenset[Row] = frozenset()
     """The rows that it had to hold after the last ordinary run, unless the user has since removed them."""
     may_be_widened: bool = False
@@ -78,6 +81,18 @@ def difference(table, expected, rows, rows_before):
     if (destroyed := expected.history.difference(rows)) and not excused:
         return "lost history", destroyed
     return None
+
+
+def wrong_extras(table, expected, records):
+    """The required rows that lack the source's further column, or that were loaded with one that had been dropped."""
+    wrong = []
+    for source in [feed.source for feed in table.feeds]:
+        for row in expected.required.intersection(source.rows()):
+            record = records[row]
+            lacks_value = source.extra and record.get(source.extra) != source.extra_of(row)
+            if lacks_value or any(record.get(name) and row not in old for name, old in source.dropped.items()):
+                wrong.append(row)
+    return wrong
 
 
 def false_versions(table, closed, current):

@@ -74,6 +74,8 @@ class Pipeline:
     gate: str | None = None
     """How the gate stops a run when it is closed: "fail" or "skip"."""
     narrowable: bool = False
+    drifts: bool = False
+    """Whether its queries take every column, and its sources may change theirs."""
     follows: bool = False
     loops: bool = False
     archives: bool = False
@@ -120,7 +122,7 @@ class Pipeline:
         """Adds the steps that give a source's rows, as a query or as a table and a filter."""
         connection, where = ' connection="source"' * source.remote, self.where(*conditions)
         if self.chance(0.5):
-            query = f"<query{connection}>select {COLUMNS} from {source.name}{where}</query>"
+            query = f"<query{connection}>select {'*' if self.drifts else COLUMNS} from {source.name}{where}</query>"
             return self.step(name, query, acts=False, **placing)
         rows = self.step(name, f'<table name="{source.name}"{connection}/>', acts=False, **placing)
         return self.filter(name, rows, where, **{**placing, "after": ()})
@@ -168,7 +170,7 @@ def overwrite(p):
     source = p.source(updates=True, may_be_remote=True)
     settings = p.pick('mode="overwrite"', 'mode="merge" keys="id" deletes="remove"')
     load = p.target("load", p.read("rows", source), "dw", settings)
-    p.table("dw", Feed(source, [load]), removes="all")
+    p.table("dw", Feed(source, [load]), removes="all", follows=True)
 
 
 def merge(p):
@@ -180,7 +182,8 @@ def merge(p):
     clear = deletes and p.step("clear", delete, part=p.part("clearing"))
     rows = p.read("rows", source, window.condition)
     load = p.target("load", rows, "dw", f'mode="{"merge" if updates else "append"}" keys="id"', after=[clear])
-    p.table("dw", Feed(source, [load], window.bounded), created=deletes, removes="keyless window" if deletes else None)
+    removes = "keyless window" if deletes else None
+    p.table("dw", Feed(source, [load], window.bounded), created=deletes, removes=removes, follows=True)
 
 
 def window_target(p):
@@ -191,7 +194,7 @@ def window_target(p):
     if updates and not keyed:
         p.safety = DOUBTFUL
     load = p.target("load", p.read("rows", source), "dw", window_mode(window, keyed))
-    p.table("dw", Feed(source, [load], True), removes="keyed window" if keyed else "keyless window")
+    p.table("dw", Feed(source, [load], True), removes="keyed window" if keyed else "keyless window", follows=keyed)
 
 
 def latest_of_log(p):
@@ -203,15 +206,19 @@ def latest_of_log(p):
         load = p.target("load", rows, "dw", 'mode="merge" keys="id"')
     else:
         load = p.target("load", rows, "dw", 'mode="merge" keys="id" orderBy="at_ desc"')
-    p.table("dw", Feed(source, [load], True))
+    p.table("dw", Feed(source, [load], True), follows=True)
+
+
+def deleting(deletes):
+    return {"removes": None if deletes == "ignore" else "all", "archives": deletes == "archive", "follows": True}
 
 
 def delta(p):
-    by_time, removes = p.chance(0.7), p.chance(0.25)
+    by_time, deletes = p.chance(0.7), p.pick("ignore", "ignore", "ignore", "remove", "archive")
     source = p.source(updates=by_time, may_be_remote=True)
-    settings = f'mode="merge" keys="id" deltaColumn="{"at_" if by_time else "id"}"' + ' deletes="remove"' * removes
+    settings = f'mode="merge" keys="id" deltaColumn="{"at_" if by_time else "id"}" deletes="{deletes}"'
     load = p.target("load", p.read("rows", source), "dw", settings)
-    p.table("dw", Feed(source, [load]), removes="all" if removes else None)
+    p.table("dw", Feed(source, [load]), **deleting(deletes))
 
 
 def replicate(p):
@@ -219,9 +226,11 @@ def replicate(p):
     source = p.source(updates=True)
     source.remote = True
     copy = f'<replicate connection="source" schema="{p.schema}" into="raw" tables="{source.name}" parallel="1">'
-    load = p.step("copy", f'{copy}<table name="{source.name}" deltaColumn="at_"/></replicate>')
+    keeps = p.chance(0.3)
+    settings = ' deltaColumn="at_"' * p.chance(0.7) + ' deletes="ignore"' * keeps
+    load = p.step("copy", f'{copy}<table name="{source.name}"{settings}/></replicate>')
     p.switchable.append(load)
-    p.tables.append(Table(f"raw.{source.name}", [Feed(source, [load])]))
+    p.tables.append(Table(f"raw.{source.name}", [Feed(source, [load])], **deleting("ignore" if keeps else "archive")))
 
 
 def watermark(p):
@@ -232,10 +241,10 @@ def watermark(p):
     top = p.step("top", highest)
     rows = p.read("rows", source, "id > $JOB_HIGH_WATERMARK_VALUE and id &lt;= $VAR_TOP", after=[top])
     loads = [p.target("load", rows, "dw", 'mode="append"' + ' keys="id"' * keyed)]
-    p.table("dw", Feed(source, loads[:]))
+    p.table("dw", Feed(source, loads[:]), follows=keyed)
     if p.chance(0.3):
         loads.append(p.target("load_b", rows, "dw_b", 'mode="merge" keys="id"', part=p.part("second")))
-        p.table("dw_b", Feed(source, loads[1:]))
+        p.table("dw_b", Feed(source, loads[1:]), follows=True)
     p.step("mark", '<watermark high="$VAR_TOP" initial="0"/>', loads)
 
 
@@ -353,7 +362,9 @@ def staged(p, through_view=False):
         delete = f"delete from {p.name('dw')} where {window.condition}"
         load = p.script("load", delete, p.insert("dw", origin, ""), after=after)
     removes = "keyless window" if way == "replace" else None
-    p.table("dw", Feed(source, [load], window.bounded), created=way != "merge", keyed=way == "upsert", removes=removes)
+    follows = way == "merge" and any(step.name == stage and step.xml.startswith("<target") for step in p.steps)
+    feed = Feed(source, [load], window.bounded)
+    p.table("dw", feed, created=way != "merge", keyed=way == "upsert", removes=removes, follows=follows)
     if p.chance(0.3):
         part = p.part("second")
         rows = p.step("staged_b", f'<table name="{origin}"/>', after, part=part, acts=False)
@@ -371,11 +382,11 @@ def mart(p, first_job="MAIN"):
     source = p.source(updates=keyed)
     removes = "keyed window" if keyed else "keyless window"
     first = p.target("load", p.read("rows", source, job=first_job), "dw", window_mode(window, keyed), job=first_job)
-    p.table("dw", Feed(source, [first], True), created=True, removes=removes)
+    p.table("dw", Feed(source, [first], True), created=True, removes=removes, follows=keyed)
     part, after = p.part("second"), [first] * (not p.follows and p.chance(0.4))
     rows = p.step("loaded", f'<table name="{p.name("dw")}"/>', after, part=part, acts=False)
     second = p.target("load_mart", rows, "mart", window_mode(window, keyed), part=part)
-    p.table("mart", Feed(source, [first, second], True), removes=removes)
+    p.table("mart", Feed(source, [first, second], True), removes=removes, follows=keyed)
 
 
 def follower(p):
@@ -411,7 +422,7 @@ def several_feeds(p):
     if p.chance(0.6):
         p.either_order.append((feeds[0].steps[0], feeds[1].steps[0]))
     removes = "keyless window" if "delete" in way else "keyed window" if way == "window" else None
-    p.table("dw", *feeds, created="delete" in way, removes=removes)
+    p.table("dw", *feeds, created="delete" in way, removes=removes, follows="delete" not in way)
 
 
 def loop(p):
@@ -449,7 +460,7 @@ def child_per_region(p):
         feeds.append(Feed(source, [load, call], bool(window and window.bounded), region))
     p.either_order.append((p.name("eu"), p.name("us")))
     removes = {"replace": "keyless window", "window": "keyed window"}.get(way)
-    p.table("dw", *feeds, created=way == "replace", removes=removes)
+    p.table("dw", *feeds, created=way == "replace", removes=removes, follows=way != "replace")
 
 
 def keyless_append(p):
@@ -482,7 +493,7 @@ WEIGHTS = {
     window_target: 8,
     latest_of_log: 3,
     delta: 5,
-    replicate: 2,
+    replicate: 5,
     watermark: 5,
     new_files: 8,
     export_import: 4,
@@ -499,6 +510,10 @@ WEIGHTS = {
     child_per_region: 4,
     keyless_append: 4,
 }
+DRIFTING = (
+    overwrite, merge, window_target, latest_of_log, delta, replicate, watermark, export_import, scd2, staged, mart,
+    follower, several_feeds, child_per_region,
+)  # fmt: skip
 SHAPES = {shape.__name__: shape for shape in WEIGHTS}
 
 
@@ -508,6 +523,7 @@ def draw_pipelines(random, schema, shape=None):
     for prefix in "ab"[: 1 + (shape is None and random.random() < 0.2)]:
         [build] = [SHAPES[shape]] if shape else random.choices(list(WEIGHTS), WEIGHTS.values())
         pipeline = Pipeline(random, prefix, schema, build.__name__, narrowable=random.random() < 0.45)
+        pipeline.drifts = build in DRIFTING and random.random() < 0.6
         build(pipeline)
         pipeline.add_obstacles()
         pipelines.append(pipeline)

@@ -9,11 +9,11 @@ from pathlib import Path
 from random import Random
 
 from tests.rebuild.history import draw_history
-from tests.rebuild.oracle import difference, expect, false_versions
+from tests.rebuild.oracle import difference, expect, false_versions, wrong_extras
 from tests.rebuild.palette import DOUBTFUL, SAFE, UNSAFE
 from tests.rebuild.refusals import cause_of, errors_in
 from tests.rebuild.site import command
-from tests.rebuild.source import COLUMNS, FIRST_CLOCK, REGIONS, Row, create_table
+from tests.rebuild.source import FIRST_CLOCK, REGIONS, Row
 
 REOPEN_EVERY = 20
 """In one history of this many, the product opens and closes the DuckDB files itself."""
@@ -101,14 +101,22 @@ class Player:
         """Makes the sources, gates and loop items what they should now be, whatever a fault or restore did."""
         for p in self.pipelines:
             for source in [source for source in p.sources if source.kind != "files"]:
-                create = create_table(source.name, keyed=source.updates and source.kind == "table")
-                fill = f"insert into {source.name} values {', '.join(map(str, source.rows()))}"
-                execute(f"drop table if exists {source.name}; {create}; {fill}", self._database_of(source))
+                self._create(source, execute)
             inputs = {"gate": "select 1 as is_open"} if p.gate else {}
             if p.loops:
                 inputs["regions"] = " union ".join(f"select '{region}' as region" for region in REGIONS)
             for name, query in inputs.items():
                 execute(f"drop table if exists {p.name(name)}; create table {p.name(name)} as {query}", self.warehouse)
+
+    def _create(self, source, execute):
+        statements = (f"drop table if exists {source.name}", source.creation(), source.insertion(source.rows()))
+        execute("; ".join(statements), self._database_of(source))
+
+    def reshape(self, name, change):
+        if source := self.sources.get(name):
+            source.reshape(change)
+            self._create(source, self._sql)
+            self._may_widen()
 
     def _mend(self):
         self.note("(the sources, gates and loop items are put back as they should be)")
@@ -129,14 +137,14 @@ class Player:
             self._deliver(source, rows)
             if source.kind != "files":
                 changed = [row.id for row in rows if row.v and source.kind == "table"]
-                delete = "".join(f"delete from {source.name} where id = {key}; " for key in changed)
-                insert = f"insert into {source.name} values {', '.join(map(str, rows))}"
-                self._sql(delete + insert, self._database_of(source))
+                delete = "".join(f"delete from {source.name} where {source.key} = {key}; " for key in changed)
+                self._sql(delete + source.insertion(rows), self._database_of(source))
 
     def purge(self, name, seed):
         source = self.sources.get(name)
         if source and source.kind != "files" and (keys := source.purge(Random(seed))):
-            self._sql(f"delete from {name} where id in ({', '.join(map(str, keys))})", self._database_of(source))
+            chosen = f"{source.key} in ({', '.join(map(str, keys))})"
+            self._sql(f"delete from {name} where {chosen}", self._database_of(source))
 
     # Edits.
 
@@ -270,10 +278,27 @@ class Player:
         """For each table, its current rows and its closed versions."""
         existing, contents = self.warehouse.tables(), {}
         for table in self.tables:
-            query = f"select {'is_current' if table.versioned else 'true'}, {COLUMNS} from {table.name} order by 2, 4"
-            rows = self.warehouse.fetch(query) if table.name in existing else []
-            contents[table.name] = [[Row(*row[1:]) for row in rows if row[0] is current] for current in (True, False)]
+            records = self._records(table.name) if table.name in existing else []
+            contents[table.name] = [
+                sorted(row for row, record in records if record.get("is_current", True) is current)
+                for current in (True, False)
+            ]
         return contents
+
+    def _records(self, name):
+        """Each row, and all its values by column. Its key may be under either name."""
+        records = self.warehouse.records(f"select * from {name}")
+        return [(Row(r.get("number") or r.get("id"), r["region"], r["v"], r["at_"]), r) for r in records]
+
+    def _other_breach(self, table, expected, rows, closed):
+        if false := false_versions(table, closed, rows):
+            return "false versions", false
+        if table.follows and rows and (wrong := wrong_extras(table, expected, dict(self._records(table.name)))):
+            return "wrong values in a changed column", wrong
+        gone = {row.id for row in table.held} - {row.id for row in rows} if table.archives else set()
+        if gone and (archive := f"{table.name}__deleted") in self.warehouse.tables():
+            gone -= {row.id for row, _ in self._records(archive)}
+        return gone and ("rows that left and are not archived", [row for row in table.held if row.id in gone])
 
     def faulty_run(self, fault, name):
         """Every job runs, however the one before it ended."""
@@ -331,9 +356,7 @@ class Player:
                 continue
             expected = expect(table, running, end)
             wrong = difference(table, expected, rows, before[table.name][0])
-            if not wrong and (false := false_versions(table, closed, rows)):
-                wrong = "false versions", false
-            if wrong:
+            if wrong := wrong or self._other_breach(table, expected, rows, closed):
                 detail = f"{table.name}, {wrong[0]} {', '.join(map(str, sorted(wrong[1])))}"
                 self._end("a refused run changed rows" if refusal else wrong[0], detail)
             table.held = frozenset(expected.required | expected.history.intersection(rows))

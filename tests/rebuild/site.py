@@ -25,6 +25,10 @@ class Database:
     def fetch(self, sql):
         return self.connection.execute(sql).fetchall()
 
+    def records(self, sql):
+        result = self.connection.execute(sql)
+        return [dict(zip((column[0] for column in result.description), row, strict=True)) for row in result.fetchall()]
+
     def lent(self, reopen):
         return nullcontext()
 

@@ -41,6 +41,37 @@ class Source:
     versions: dict[int, list[Row]] = field(default_factory=dict)
     purged: set[int] = field(default_factory=set)
     files: dict[str, list[Row]] = field(default_factory=dict)
+    key: str = "id"
+    extra: str | None = None
+    """The name of a further column, which comes, is renamed, widens and goes."""
+    extra_names: int = 0
+    narrow: frozenset[Row] | None = None
+    """Once that column is wide: the rows from before, whose values would fit the old type."""
+    dropped: dict[str, frozenset[Row]] = field(default_factory=dict)
+    """For each name that it no longer has, the rows that existed under that name."""
+
+    def creation(self):
+        create = create_table(self.name, keyed=self.updates and self.kind == "table").replace("(id ", f"({self.key} ")
+        return f"{create[:-1]}, {self.extra} {'int' if self.narrow is None else 'bigint'})" if self.extra else create
+
+    def insertion(self, rows):
+        values = (f"{str(row)[:-1]}, {self.extra_of(row)})" if self.extra else str(row) for row in rows)
+        return f"insert into {self.name} values {', '.join(values)}"
+
+    def extra_of(self, row):
+        return 10 * row.id + row.v + (0 if self.narrow is None or row in self.narrow else 2**40)
+
+    def reshape(self, change):
+        """No row's time moves, so only the table's shape shows the change."""
+        known = frozenset(row for versions in self.versions.values() for row in versions)
+        if change == "rename key":
+            self.key = "number"
+        elif change == "widen" and self.extra:
+            self.narrow = self.narrow or known
+        else:
+            self.dropped |= {self.extra: known} if self.extra else {}
+            self.extra_names += 1
+            self.extra = None if change == "drop" and self.extra else f"w{self.extra_names}"
 
     def rows(self):
         kept = [versions for key, versions in self.versions.items() if key not in self.purged]

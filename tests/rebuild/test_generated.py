@@ -1,11 +1,12 @@
 """A few generated histories, and proof that the test can fail. `python -m tests.rebuild` plays as many as you like."""
 
 import gc
+from itertools import count
 
 import pytest
 
 from tests.rebuild import player
-from tests.rebuild.history import Event
+from tests.rebuild.history import Event, draw_history
 from tests.rebuild.palette import SAFE, SHAPES, UNSAFE
 from tests.rebuild.refusals import cause_of
 from tests.rebuild.site import open_site
@@ -57,6 +58,14 @@ def test_a_wrong_table_is_a_breach(site, monkeypatch, damage, breach):
 
     monkeypatch.setattr(player.Player, "_run", run_and_damage)
     assert player.play(site, 1, "overwrite", [Event("ordinary_run")]).breach == breach
+
+
+def test_a_column_that_does_not_reach_old_rows_is_a_breach(site, monkeypatch):
+    job = site.job
+    monkeypatch.setattr(site, "job", lambda *parts: job(*parts).replace("<target", '<target backfill="false"'))
+    events = [Event("ordinary_run"), Event("reshape", ("a_src", "add or rename")), Event("ordinary_run")]
+    seed = next(seed for seed in count() if draw_history(seed, "main", "delta").pipelines[0].drifts)
+    assert player.play(site, seed, "delta", events).breach == "wrong values in a changed column"
 
 
 def test_a_failure_beside_a_refusal_is_no_refusal():
