@@ -9,6 +9,7 @@ from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
 from eltmaestro_provider.steps.base.watcher import Watcher
 from eltmaestro_provider.storage.patterns import require_known_scheme
+from eltmaestro_provider.storage.readiness import first_finished
 from eltmaestro_provider.variables.resolver import Text
 
 
@@ -33,8 +34,8 @@ class FileWatch(Watcher):
 
     def look(self, context: RunContext) -> str | None:
         pattern = context.resolver.pattern(self.path)
-        found = context.store(pattern, self.connection).find(pattern)
-        return f"found {min(posixpath.basename(file.location) for file in found)}" if found else None
+        found = first_finished(context.store(pattern, self.connection).find(pattern), pattern)
+        return f"found {posixpath.basename(found.location)}" if found else None
 
 
 STEP = FileWatch

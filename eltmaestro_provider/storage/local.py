@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from stat import S_IMODE, S_ISDIR, S_ISREG
 from typing import IO
 
 from eltmaestro_provider.storage.folders import REMEDIES, FolderStore, hidden_stem
+from eltmaestro_provider.storage.open_files import is_open_for_writing
 from eltmaestro_provider.storage.patterns import name_matches
 from eltmaestro_provider.storage.store import StoredFile, StoreError
 from eltmaestro_provider.storage.streams import block_writer
@@ -22,6 +24,11 @@ from eltmaestro_provider.storage.streams import block_writer
 _BLOCK_BYTES = 1 << 20
 _ORIGIN = "user.eltmaestro.origin"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_LINE_FORMATS = (".csv", ".tsv", ".psv", ".txt", ".jsonl", ".ndjson")
+# How long a file must have been left alone. A writer may close it between one piece and the next.
+_CLOSED_SECONDS = 0.1
+_MID_LINE_SECONDS = 2.0
+_UNSEEN_WRITER_SECONDS = 5.0
 
 
 class LocalStore(FolderStore):
@@ -58,6 +65,19 @@ class LocalStore(FolderStore):
     def remove(self, location: str) -> None:
         with self._reporting("remove", location):
             Path(location).unlink(missing_ok=True)
+
+    def why_unfinished(self, file: StoredFile) -> str | None:
+        is_open = is_open_for_writing(file.location)
+        age = time.time() - file.modified.timestamp()
+        # A time that is far ahead was set by hand, and says nothing of the last write.
+        if not is_open and abs(age) < _UNSEEN_WRITER_SECONDS:
+            closed = _MID_LINE_SECONDS if _ends_mid_line(file) else _CLOSED_SECONDS
+            if (rest := (_UNSEEN_WRITER_SECONDS if is_open is None else closed) - max(age, 0)) > 0:
+                time.sleep(rest)
+                is_open = is_open_for_writing(file.location)
+            if (now := self.stat(file.location)) is None or now.version != file.version:
+                return "it is still changing"
+        return "a program has it open for writing" if is_open else None
 
     def shown(self, location: str) -> str:
         path = Path(location)
@@ -126,6 +146,15 @@ class LocalStore(FolderStore):
         except OSError as error:
             remedy = REMEDIES.get(error.errno or 0, "check the path and the disk")
             raise StoreError(verb, location, error.strerror or str(error), remedy) from error
+
+
+def _ends_mid_line(file: StoredFile) -> bool:
+    if not (file.size and file.location.lower().endswith(_LINE_FORMATS)):
+        return False
+    with suppress(OSError), Path(file.location).open("rb") as stream:
+        stream.seek(file.size - 1)
+        return stream.read(1) not in b"\r\n\0"  # A line of UTF-16 ends in a zero.
+    return False
 
 
 def _version(status: os.stat_result) -> str:

@@ -49,11 +49,23 @@ def whole_files(
         quiet = usual if stable_for is None else stable_for
         if quiet and now - file.modified < quiet:
             log.info("%s is left for later: it changed at %s, less than %s ago", file.name, file.modified, quiet)
-        elif done_file and (reason := _why_not_done(file, done_file, stat)):
+        elif reason := _why_not_done(file, done_file, stat) if done_file else _why_unfinished(file, stable_for):
             log.info("%s is left for later: %s", file.name, reason)
         else:
             whole.append(file)
     return whole
+
+
+def first_finished(files: Iterable[StoredFile], pattern: str) -> StoredFile | None:
+    """For a watcher, which passes over an upload's temporary name unless it was asked for one."""
+    named = files if pattern.lower().endswith(_UPLOAD_SUFFIXES) else data_files(files, None)
+    by_name = sorted(named, key=lambda file: posixpath.basename(file.location))
+    return next((file for file in by_name if not file.store.why_unfinished(file)), None)
+
+
+def _why_unfinished(file: StoredFile, stable_for: timedelta | None) -> str | None:
+    """With `stableFor="0"` the job vouches for the file."""
+    return None if stable_for == timedelta() else file.store.why_unfinished(file)
 
 
 def _why_not_done(file: StoredFile, done_file: str, stat: Callable[[Store, str], StoredFile | None]) -> str | None:

@@ -94,6 +94,10 @@ class Store(ABC):
     @abstractmethod
     def remove(self, location: str) -> None: ...
 
+    def why_unfinished(self, file: StoredFile) -> str | None:
+        """What shows that the file is still being written, if the store can tell. It may watch it for a moment."""
+        return None
+
     def remove_unchanged(self, file: StoredFile) -> None:
         """Fails if another file has taken its place."""
         file.require_unchanged()
