@@ -132,6 +132,8 @@ class ChunkedSource(RowSource):
             whole.extract.query(whole.conditions),
             columns,
             replace(plan, parallel=None),
+            # The chunks of a try that gave up on a writer lack rows that no highest value would show.
+            *(["held"] if self._resumption.delta and self._resumption.delta.is_held else []),
         )
         recipe = hashlib.sha256(repr(made_of).encode()).hexdigest()
         boundaries, earlier = stage.earlier(recipe) or (self._boundaries, [])
@@ -175,7 +177,8 @@ class ChunkedSource(RowSource):
     def _changed_since(self, inlet: Inlet, stage: ChunkStage) -> Condition | None:
         delta = self._resumption.delta
         since = replace(delta, reload=None).range_for(inlet.session, stage.table) if delta else None
-        return self._whole.condition(since) if since else None
+        # Nothing says how far below a staged number the rows of the earlier try's open writers are.
+        return self._whole.condition(since) if since and since.is_of_times else None
 
     def _is_unchanged(self, inlet: Inlet, chunk: Finished, condition: Condition | None) -> bool:
         whole = self._whole

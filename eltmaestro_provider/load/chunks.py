@@ -12,6 +12,7 @@ from typing import Any
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.extract import Condition
 from eltmaestro_provider.load.extract_source import ExtractSource, is_exact_number, is_time
+from eltmaestro_provider.load.ranges import is_real_date
 from eltmaestro_provider.platforms.source import Scalar
 
 MAX_CHUNKS = 10_000
@@ -49,7 +50,9 @@ class Partitioning:
         field = row_source.field(self.column, "<partition>")
         name = row_source.source.dialect.quote(field.name)
         literals = [row_source.source.literal(value, field) for value in boundaries]
-        return list(map(Condition, _ranges(name, literals), _ranges(self.qualifier + name, literals)))
+        has_zero_dates = row_source.source.has_zero_dates and is_time(field)
+        outer, inner = (_ranges(each, literals, has_zero_dates) for each in (name, self.qualifier + name))
+        return list(map(Condition, outer, inner))
 
 
 def _evenly(row_source: ExtractSource, name: str, chunks: int, count: int) -> list[Scalar]:
@@ -75,12 +78,16 @@ def _by_rank(row_source: ExtractSource, name: str, size: int) -> list[Scalar]:
     return list(dict.fromkeys(value for (value,) in found if value is not None))
 
 
-def _ranges(name: str, literals: Sequence[str]) -> list[str]:
+def _ranges(name: str, literals: Sequence[str], has_zero_dates: bool) -> list[str]:
     """The first and last are open, for rows that arrive before a resumed try."""
     if not literals:
         return []
     between = (f"{name} >= {start} AND {name} < {end}" for start, end in pairwise(literals))
-    return [f"{name} < {literals[0]}", *between, f"{name} >= {literals[-1]}", f"{name} IS NULL"]
+    ranges = [f"{name} < {literals[0]}", *between, f"{name} >= {literals[-1]}"]
+    if has_zero_dates:
+        # A zero date is below every other, and in a NOT NULL column it also meets IS NULL.
+        return [*(f"{each} AND {is_real_date(name)}" for each in ranges), f"NOT ({is_real_date(name)})"]
+    return [*ranges, f"{name} IS NULL"]
 
 
 def _exclusive(clauses: Sequence[str]) -> list[str]:

@@ -19,9 +19,13 @@ from eltmaestro_provider.state.position import Highest
 from eltmaestro_provider.windows.names import last_success
 from eltmaestro_provider.windows.walltime import EPOCH
 
-_USUAL_LOOKBACK = timedelta(hours=1)
+UNSEEN_TIME = timedelta(hours=1)
+"""How long a transaction that nothing shows is taken to stay open. It is also the usual lookback on a time."""
+_UNSEEN_NUMBERS = Decimal(1000)
 # Earlier values are stand-ins such as -infinity, from which nothing can be subtracted.
 _EARLIEST = datetime(1000, 1, 1)
+_EARLIEST_IN_NANOSECONDS = datetime(1678, 1, 1)
+NO_NUMBER = Decimal("-Infinity")
 
 
 Lookback = timedelta | Decimal
@@ -35,6 +39,13 @@ class Delta:
     ceiling: datetime
     """Later times do not count as the highest: when their rows were read, they were still in the future."""
     reload: tuple[datetime, datetime] | None = None
+    has_unseen_writers: bool = False
+    highest_safe: Decimal = -NO_NUMBER
+    """Higher numbers do not count as the highest: a row below them may not have committed when they were read."""
+    delay: timedelta = timedelta()
+    """How long before the reading a transaction may have begun, and still have been open."""
+    is_held: bool = False
+    """Whether an open transaction may add a row with any value, so that the highest must stay where it is."""
 
     def start_of(self, feed: Feed) -> Highest | None:
         """The highest value that the feed is known to have loaded. None if every row must be read."""
@@ -55,10 +66,22 @@ class Delta:
         self, highest: Highest | None, session: Session, table: TableName, stage: Stage | None
     ) -> Highest | None:
         """The highest value once the staged rows are loaded, or those that the table has just been given."""
-        arriving = self._highest_in(session, table, stage)
+        if arriving := self._highest_in(session, table, stage):
+            arriving = arriving._replace(value=self._safe(arriving.value))
         return (
             max(highest, arriving) if highest and arriving and highest.is_comparable(arriving) else arriving or highest
         )
+
+    def _safe(self, value: datetime | Decimal) -> datetime | Decimal:
+        """Where no value is safe, one that is below all others."""
+        if isinstance(value, Decimal):
+            return NO_NUMBER if self.is_held else min(value, self.highest_safe)
+        return _before(value, timedelta.max if self.is_held else max(self.delay - self._span, timedelta()))
+
+    @property
+    def _span(self) -> timedelta:
+        overlap = UNSEEN_TIME if self.lookback is None else self.lookback
+        return overlap if isinstance(overlap, timedelta) else timedelta(seconds=float(overlap))
 
     def range_from(self, highest: Highest | None) -> Range | None:
         """None if every row must be read."""
@@ -66,13 +89,18 @@ class Delta:
         if highest is None:
             return None
         if isinstance(highest.value, Decimal):
-            lookback = self.lookback if isinstance(self.lookback, Decimal) else 0
-            return None if self.reload else replace(whole, start=Context(prec=100).subtract(highest.value, lookback))
+            usual = _UNSEEN_NUMBERS if self.has_unseen_writers else 0
+            lookback = self.lookback if isinstance(self.lookback, Decimal) else usual
+            start = Context(prec=100).subtract(highest.value, lookback)
+            return None if self.reload or start == NO_NUMBER else replace(whole, start=start)
         if self.reload:
             return replace(whole, start=self.reload[0], end=self.reload[1])
-        overlap = _USUAL_LOOKBACK if self.lookback is None else self.lookback
-        span = overlap if isinstance(overlap, timedelta) else timedelta(seconds=float(overlap))
-        return replace(whole, start=highest.value - min(span, highest.value.replace(tzinfo=None) - _EARLIEST))
+        first = _before(highest.value, self._span)
+        return replace(whole, start=first) if first.replace(tzinfo=None) > _EARLIEST else None
+
+    def highest_number_in(self, session: Session, table: TableName) -> Decimal:
+        found = self._highest_in(session, table)
+        return found.value if found and isinstance(found.value, Decimal) else NO_NUMBER
 
     def range_for(self, session: Session, table: TableName) -> Range | None:
         """For a table that only this delta has filled."""
@@ -100,13 +128,21 @@ class Delta:
             return Highest(self.column.casefold(), Decimal(text)) if text and Decimal(text).is_finite() else None
         name, is_zoned = as_time(platform, column, "deltaColumn"), column.family in (Family.ZONED, Family.TEXT)
         latest = platform.in_utc(f"max({name})") if is_zoned else platform.as_type(f"max({name})", column, "timestamp")
-        past = Range(column.name, Purpose.FILTER, _EARLIEST, self.ceiling, includes_end=True)
+        is_finer = column.family is Family.TIMESTAMP and column.second_digits > 6
+        earliest = _EARLIEST_IN_NANOSECONDS if is_finer else _EARLIEST
+        past = Range(column.name, Purpose.FILTER, earliest, self.ceiling, includes_end=True)
         text = _text_of(
             session, f"SELECT {latest} FROM {rows} AS s WHERE {past.condition(name, partial(platform.bound, name))}"
         )
         if text is None:
             return None
-        return Highest(self.column.casefold(), datetime.fromisoformat(text).replace(tzinfo=UTC if is_zoned else None))
+        # The cast to microseconds may have rounded up, past rows that are still to come.
+        value = datetime.fromisoformat(text) - timedelta(microseconds=is_finer)
+        return Highest(self.column.casefold(), value.replace(tzinfo=UTC if is_zoned else None))
+
+
+def _before(moment: datetime, span: timedelta) -> datetime:
+    return moment - min(span, moment.replace(tzinfo=None) - _EARLIEST)
 
 
 def _text_of(session: Session, own_query: str) -> str | None:

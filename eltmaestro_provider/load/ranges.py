@@ -13,6 +13,9 @@ from eltmaestro_provider.platforms.columns import INSTANT, TIMES, Column, Family
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.source import Scalar
 
+# Unlike a test of each part, a comparison with this can use an index.
+_AFTER_ZERO_DATES = "DATE '1000-01-01'"
+
 
 class Purpose(Enum):
     WINDOW = auto()
@@ -42,10 +45,21 @@ class Range:
         ends_within_day = isinstance(self.end, datetime) and self.end.time() != time()
         return replace(self, start=start, end=end, includes_end=self.includes_end or ends_within_day)
 
-    def condition(self, column_sql: str, literal: Callable[[Scalar], str]) -> str:
+    def condition(self, column_sql: str, literal: Callable[[Scalar], str], *, has_zero_dates: bool = False) -> str:
+        """A zero date is taken for the NULL that it loads as."""
         sides = ((">=", self.start), ("<=" if self.includes_end else "<", self.end))
         within = " AND ".join(f"{column_sql} {sign} {literal(value)}" for sign, value in sides if value is not None)
-        return f"({within} OR {column_sql} IS NULL)" if self.purpose is Purpose.DELTA else within
+        has_zero_dates = has_zero_dates and self.is_of_times
+        if self.purpose is Purpose.DELTA:
+            zero = f" OR {column_sql} < {_AFTER_ZERO_DATES}" if has_zero_dates else ""
+            return f"({within} OR {column_sql} IS NULL{zero})"
+        return f"{within} AND {is_real_date(column_sql)}" if has_zero_dates else within
+
+
+def is_real_date(column_sql: str) -> str:
+    """It is false for NULL, and for a date with a part that is 0."""
+    parts = " * ".join(f"EXTRACT({part} FROM {column_sql})" for part in ("YEAR", "MONTH", "DAY"))
+    return f"COALESCE({parts}, 0) > 0"
 
 
 def as_time(platform: Platform, column: Column, role: str = "windowColumn") -> str:

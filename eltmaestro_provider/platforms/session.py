@@ -8,7 +8,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.platform import Platform, Setting
 from eltmaestro_provider.platforms.transacting import Transacting
+from eltmaestro_provider.platforms.writers import Writers
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.replacement import Replacement
@@ -102,8 +102,9 @@ class Session(Transacting):
     def forbid_writes(self) -> None:
         """From now on, let no statement change anything, if the platform can see to that."""
 
-    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
-        """Wait for open transactions whose rows may be stamped before this wall time, if the platform shows them."""
+    def writers(self) -> Writers | None:
+        """None if no other program can have a transaction open while this session is."""
+        return Writers()
 
     # The catalog.
 

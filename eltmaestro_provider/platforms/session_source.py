@@ -16,6 +16,7 @@ from eltmaestro_provider.platforms.columns import Column, Family
 from eltmaestro_provider.platforms.dialect import SessionRequest, TableName
 from eltmaestro_provider.platforms.session import DatabaseError, Session
 from eltmaestro_provider.platforms.source import Scalar, Source
+from eltmaestro_provider.platforms.writers import Writers
 from eltmaestro_provider.transfer.spelling import is_text
 
 OwnSession = TypeVar("OwnSession", bound=Session)
@@ -53,13 +54,20 @@ class SessionSource(Source, Generic[OwnSession]):
             self._has_begun = True
             self._take_snapshot()
 
+    def end(self) -> None:
+        if self._has_begun:
+            self._has_begun = False
+            self.session.roll_back()
+
     def close(self) -> None:
         if not self._is_borrowed:
+            self._has_begun = False
             self.session.close()
-        elif self._has_begun:
-            with suppress(Exception):  # A lost connection has rolled back already.
-                self.session.roll_back()
-        self._has_begun = False
+        with suppress(Exception):  # A lost connection has rolled back already.
+            self.end()
+
+    def writers(self) -> Writers | None:
+        return self.session.writers()
 
     def values(self, query: str) -> list[tuple[Scalar | None, ...]]:
         with self.attempt():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from eltmaestro_provider.platforms.dialect import Dialect, TableName
 from eltmaestro_provider.platforms.session import DatabaseError
+from eltmaestro_provider.platforms.writers import Writers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,13 +32,18 @@ class Source(ABC):
     """Whether its twins see that state too."""
     enforces_keys: ClassVar[bool] = True
     """Whether two rows can never share a `primary_key`."""
+    has_zero_dates: ClassVar[bool] = False
+    """Whether a date's year, month or day can be 0. Such a value is read as NULL, and is compared as a date."""
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
 
     @abstractmethod
     def begin(self) -> None:
-        """Take the snapshot, which lasts until `close`. A second call does nothing."""
+        """Take the snapshot, which lasts until `end` or `close`. A second call does nothing."""
+
+    def end(self) -> None:  # noqa: B027
+        """Give the snapshot up, so that `begin` takes a new one."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -71,11 +77,15 @@ class Source(ABC):
         """Empty unless the table declares one that is meant to be unique."""
 
     def column_names(self, table: TableName) -> list[str]:
-        """As `SELECT *` gives them. Empty if the table is missing, or barred as one behind a view may be."""
+        """Empty if the table is missing, or barred as one behind a view may be."""
         try:
-            return list(self.stream(f"SELECT * FROM {self.dialect.table(table)}").outline.names)
+            return self.select_list(table) or self.stream(f"SELECT * FROM {self.dialect.table(table)}").outline.names
         except DatabaseError:
             return []
+
+    def select_list(self, table: TableName) -> list[str]:
+        """All of the table's columns if `SELECT *` would leave some out, and otherwise none."""
+        return []
 
     def view_definition(self, table: TableName) -> str:
         """A view's query or CREATE VIEW statement. Empty for a table, and where the source does not tell."""
@@ -85,8 +95,9 @@ class Source(ABC):
         """By column name."""
         return {}
 
-    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:  # noqa: B027
-        """Before `begin`, wait for open transactions whose rows may be stamped before this wall time."""
+    def writers(self) -> Writers | None:
+        """None if no other program can have a transaction open while this one reads."""
+        return Writers()
 
     def change_mark(self) -> str | None:
         """Names the snapshot, where `written_since` can use that."""

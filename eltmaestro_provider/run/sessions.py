@@ -64,15 +64,18 @@ class Sessions(ExitStack):
             self._open[conn_id] = self.enter_context(self._connected(conn_id))
         return self._open[conn_id]
 
-    def source(self, conn_id: str | None, before_snapshot: Callable[[Source], None]) -> Source:
+    def source(self, conn_id: str | None, before_snapshot: Callable[[Source], None] | None) -> Source:
+        """`before_snapshot` is called if the source is new. With None, the caller sees to the wait and the snapshot."""
         conn_id = conn_id or self._job.head.platform_id
         if conn_id not in self._sources:
             source = self._host.connections.open_source(
                 conn_id, self.dialect(conn_id), self._job.zone, self._cancellation
             )
             self._sources[conn_id] = self.enter_context(closing(source))
-            before_snapshot(source)
-            source.begin()
+            if before_snapshot:
+                before_snapshot(source)
+        if before_snapshot:
+            self._sources[conn_id].begin()
         return self._sources[conn_id]
 
     def store(self, path: str, conn_id: str | None) -> Store:

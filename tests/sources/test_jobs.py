@@ -51,9 +51,10 @@ def test_a_delta_and_partitions_take_each_row_once(world, shop, kind):
         <table id="t" name="t" connection="shop"><partition column="id" size="4" parallel="2"/></table>
         <target id="load" from="t" table="got" mode="merge" keys="id" deltaColumn="version"/>""")
     world.run()
-    shop.sql("insert into t values (3, 3), (4, 0)")
+    shop.sql("insert into t values (3, 3), (4, -2000), (5, 0)")
     world.run()
-    assert world.column("select id from got order by id") == [1, 2, 3, 9]
+    # A source that does not show its open writers is read again from some way below the highest value.
+    assert world.column("select id from got order by id") == ([1, 2, 3, 9] if kind == "mariadb" else [1, 2, 3, 5, 9])
 
 
 @pytest.mark.parametrize("world", ["DUCKDB"], indirect=True)

@@ -1,3 +1,4 @@
+import json
 import threading
 import time
 from contextlib import contextmanager
@@ -44,15 +45,48 @@ def test_the_widest_decimal_is_exact(mariadb, open_source):
     [
         ("date", "0000-00-00"),
         ("date", "2024-02-00"),
+        ("date", "0000-03-04"),
+        ("datetime", "2024-00-07 08:00:00"),
         ("datetime", "0000-00-00 00:00:00"),
         ("timestamp", "0000-00-00 00:00:00"),
         ("timestamp(3) null", "0000-00-00 00:00:00"),
     ],
 )
-def test_a_zero_date_is_refused(mariadb, open_source, kind, value):
-    mariadb.sql(f"create table t (born {kind})", f"insert into t values ('2024-01-01'), ('{value}'), ('2024-01-02')")
-    with pytest.raises(EltError, match=f"column born holds '{value}', which is no date"):
-        column(open_source(mariadb.fields), "select * from t")
+def test_a_zero_date_is_null_and_is_counted(mariadb, open_source, caplog, kind, value):
+    mariadb.sql(f"create table t (born {kind})", f"insert into t values ('2024-01-01'), ('{value}'), ('{value}')")
+    assert [born is None for born in column(open_source(mariadb.fields), "select * from t")] == [False, True, True]
+    assert "Column born has 2 zero dates" in caplog.text
+
+
+def test_zero_dates_are_in_one_chunk_in_every_delta_and_in_no_window(duck, mariadb):
+    duck.setenv("AIRFLOW_CONN_SHOP", json.dumps(mariadb.fields))
+    mariadb.sql(
+        "create table t (id int primary key, made date not null)",
+        "insert into t values (1, '0000-00-00'), (2, '2024-02-00'), (3, '2024-01-01'), (4, '2024-03-01')",
+    )
+    duck.job("""
+        <table id="t" name="t" connection="shop"><partition column="made" size="1"/></table>
+        <target id="delta" from="t" table="a" mode="merge" keys="id" deltaColumn="made"/>
+        <target id="window" from="t" table="b" mode="window" windowColumn="made"/>""")
+    duck.run("2024-04-01")
+    mariadb.sql("insert into t values (5, '0000-00-00')")
+    duck.run("2024-04-02")
+    assert duck.column("select id from a where made is null order by id") == [1, 2, 5]
+    assert duck.column("select id from b order by id") == [3, 4]
+
+
+def test_invisible_columns_are_copied_unless_excluded(duck, mariadb):
+    duck.setenv("AIRFLOW_CONN_SHOP", json.dumps(mariadb.fields))
+    mariadb.sql(
+        "create table t (id int invisible auto_increment primary key, v int, pin int invisible default 7)",
+        "insert into t values (10), (20)",
+    )
+    duck.job(f"""<replicate id="all" connection="shop" schema="{mariadb.name}" into="raw"/>
+        <table id="t" name="t" connection="shop" exclude="pin"><partition column="id" size="1"/></table>
+        <target id="load" from="t" table="few" mode="overwrite"/>""")
+    duck.run()
+    assert duck.sql("select * from raw.t order by id") == [(1, 10, 7), (2, 20, 7)]
+    assert duck.sql("select * from few order by id") == [(1, 10), (2, 20)]
 
 
 def test_both_passes_of_a_repeated_hour_are_told_apart_without_zone_tables(mariadb, open_source):

@@ -43,7 +43,7 @@ class Database:
 
 
 @contextmanager
-def mariadb_server():
+def mariadb_server(*more_options):
     program = shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
     if program is None or find_spec("MySQLdb") is None:
         missing_engine("MariaDB's server, or Airflow's MySQL provider,")
@@ -68,6 +68,7 @@ def mariadb_server():
         subprocess.run(install, check=True, capture_output=True)
         listening = ["--bind-address=127.0.0.1", f"--port={server.port}", f"--socket={folder}/socket"]
         options = ["--default-time-zone=-07:00", "--innodb-flush-log-at-trx-commit=0", f"--log-error={folder}/log"]
+        options += more_options
         with subprocess.Popen([program, *common, *listening, *options], stderr=subprocess.DEVNULL) as process:
             try:
                 eventually(answers, "MariaDB")

@@ -37,7 +37,8 @@ class Server:
 
 
 @contextmanager
-def postgres_server():
+def postgres_server(primary=None):
+    """With a primary, it is a streaming standby of that."""
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if initdb is None:
         missing_engine("PostgreSQL's server")
@@ -51,9 +52,13 @@ def postgres_server():
             command = [Path(initdb).resolve().parent / program, "--pgdata", f"{folder}/data", *arguments]
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
-        run("initdb", "--username=tester", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
         options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off -c timezone=UTC -c max_connections=200"
         options += " -c max_prepared_transactions=2"
+        if primary:
+            run("pg_basebackup", "--dbname", primary.url("postgres"), "-R", "--checkpoint=fast", "--no-sync")
+            options += " -c wal_receiver_timeout=4s"  # After half of that, it asks an idle primary for a message.
+        else:
+            run("initdb", "--username=tester", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
         run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "--options", options)
         try:
             yield Server(port, user, partial(run, "pg_ctl", "restart", "--mode=immediate", "--log", f"{folder}/log"))

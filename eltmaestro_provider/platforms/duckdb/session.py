@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -167,7 +166,7 @@ class DuckDBSession(Session):
     def has_written(self) -> bool:
         return not self._read_only
 
-    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
+    def writers(self) -> None:
         """No other writer can be open while this session is."""
 
     def as_source(self) -> Source:

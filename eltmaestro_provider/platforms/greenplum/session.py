@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,18 +10,13 @@ from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.greenplum import Greenplum
 from eltmaestro_provider.platforms.platform import Setting
+from eltmaestro_provider.platforms.postgres.activity import PostgresWriters
 from eltmaestro_provider.platforms.postgres.relative import RelativeSession
-from eltmaestro_provider.platforms.postgres.writers import wait_for_writers
+from eltmaestro_provider.platforms.writers import Writers
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.source import Source
     from eltmaestro_provider.transfer.stream import Stream
-
-# Rows are written on the segments, so a writer may have no transaction id on the coordinator. It has a lock there.
-_WRITING_TRANSACTION = """(
-    SELECT max(virtualtransaction) FROM pg_locks AS l
-    WHERE l.pid = pg_stat_activity.pid AND locktype = 'relation'
-      AND mode IN ('RowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock'))"""
 
 
 class GreenplumSession(RelativeSession):
@@ -37,8 +31,8 @@ class GreenplumSession(RelativeSession):
             AND NOT (relhassubclass OR relhasrules OR relhastriggers)""")
         return bool(found)
 
-    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
-        wait_for_writers(self, began_before, limit_seconds, _WRITING_TRANSACTION)
+    def writers(self) -> Writers:
+        return PostgresWriters(self)
 
     def as_source(self) -> Source:
         from eltmaestro_provider.platforms.greenplum.source import GreenplumSource

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ _PLAIN = {
     FIELD_TYPE.JSON: pa.json_(),
 }
 _ZERO_TIMESTAMP = "0000-00-00 00:00:00"
+_ZERO_DATE = r"^(0000-|\d{4}-00|\d{4}-\d\d-00)"
 _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>[\d.]+)$"
 _SECONDS = pa.decimal128(18, 6)
 
@@ -46,8 +48,15 @@ class ResultColumn:
     sql: str
     parse: Callable[[pa.Array, pa.DataType], pa.Array] = _cast
 
-    def array(self, values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-        return converted(pa.array(values, pa.binary()), lambda texts: self.parse(texts, kind), self._refusal)
+    def array(self, values: Sequence[Any], kind: pa.DataType, zero_dates: Counter[str]) -> pa.Array:
+        """A date whose year, month or day is 0 becomes NULL, and is counted under the column's name."""
+        texts = pa.array(values, pa.binary())
+        if pa.types.is_date(self.field.type) or pa.types.is_timestamp(self.field.type):
+            is_zero = pc.match_substring_regex(texts, _ZERO_DATE)
+            if is_zero.true_count:
+                zero_dates[self.field.name] += is_zero.true_count
+                texts = pc.if_else(is_zero, None, texts)
+        return converted(texts, lambda texts: self.parse(texts, kind), self._refusal)
 
     def _refusal(self, texts: pa.Array) -> EltError:
         name, text = self.field.name, texts[0].as_py().decode(errors="replace")

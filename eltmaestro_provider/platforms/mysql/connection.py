@@ -56,7 +56,13 @@ class Connection:
     def rows(self, sql: str) -> list[tuple[str, ...]]:
         with self.cursor(sql) as cursor:
             rows = cursor.fetchall()
-        return [tuple(value.decode() if isinstance(value, bytes) else value for value in row) for row in rows]
+        return list(map(_texts, rows))
+
+    def records(self, sql: str) -> list[dict[str, str]]:
+        """The rows, by column name."""
+        with self.cursor(sql) as cursor:
+            names, rows = [column[0] for column in cursor.description or ()], cursor.fetchall()
+        return [dict(zip(names, _texts(row), strict=True)) for row in rows]
 
     def _kill_query(self) -> None:
         with closing(self._hook.get_conn()) as other:
@@ -65,6 +71,10 @@ class Connection:
     def close(self) -> None:
         with suppress(MySQLdb.Error):
             self._driver.close()
+
+
+def _texts(row: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(value.decode() if isinstance(value, bytes) else value for value in row)
 
 
 @contextmanager

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -19,21 +22,27 @@ from eltmaestro_provider.platforms.generic.conversion import (
     subquery,
 )
 from eltmaestro_provider.platforms.mysql import MySql, MySqlWithoutBackslashEscapes
+from eltmaestro_provider.platforms.mysql.activity import MySqlWriters
 from eltmaestro_provider.platforms.mysql.columns import ResultColumn, result_column
 from eltmaestro_provider.platforms.mysql.connection import Connection
 from eltmaestro_provider.platforms.mysql.zone import EXACT, SessionZone
 from eltmaestro_provider.platforms.source import Scalar, Source
+from eltmaestro_provider.platforms.writers import Writers
 from eltmaestro_provider.transfer.stream import BatchStream, Stream
+
+log = logging.getLogger(__name__)
 
 
 class MySqlSource(Source):
     has_snapshots = True
     shares_snapshots = False
+    has_zero_dates = True
 
     def __init__(self, request: SessionRequest) -> None:
         self._request = request
         self._connection = Connection(request)
-        [(mode,)] = self._connection.rows("SELECT @@sql_mode")
+        [(mode, zone)] = self._connection.rows("SELECT @@sql_mode, @@session.time_zone")
+        self._writer_zone = str(request.hook.connection.extra_dejson.get("writer_time_zone", zone))
         super().__init__(MySqlWithoutBackslashEscapes() if "NO_BACKSLASH_ESCAPES" in mode else MySql())
         self._zone = SessionZone(self._connection, self.dialect, request.zone)
         # Under any other level the server ignores a request for a snapshot.
@@ -45,6 +54,14 @@ class MySqlSource(Source):
             self._connection.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
             self._begun = True
 
+    def end(self) -> None:
+        # Without autocommit, any query may have begun a transaction.
+        self._connection.rows("ROLLBACK")
+        self._begun = False
+
+    def writers(self) -> Writers:
+        return MySqlWriters(self._connection, self.dialect, self._writer_zone, self._request.cancellation)
+
     def close(self) -> None:
         self._connection.close()
 
@@ -54,18 +71,26 @@ class MySqlSource(Source):
         return twin
 
     def stream(self, query: str, like: Stream | None = None) -> Stream:
+        return self._stream(query, like, reports=True)
+
+    def _stream(self, query: str, like: Stream | None, *, reports: bool) -> Stream:
         columns = self._describe(query)
         schema = schema_like([column.field for column in columns], like)
 
-        def to_batch(values: Sequence[Sequence[Any]]) -> pa.RecordBatch:
+        def to_batch(zero_dates: Counter[str], values: Sequence[Sequence[Any]]) -> pa.RecordBatch:
             self._request.cancellation.check()
-            return pa.record_batch(list(map(ResultColumn.array, columns, values, schema.types)), schema=schema)
+            triples = zip(columns, values, schema.types, strict=True)
+            arrays = [column.array(texts, kind, zero_dates) for column, texts, kind in triples]
+            return pa.record_batch(arrays, schema=schema)
 
         def batches() -> Iterator[pa.RecordBatch]:
             self._zone.set_for(query)
             select = f"SELECT {', '.join(column.sql for column in columns)} FROM {subquery(query)} q"
+            zero_dates: Counter[str] = Counter()
             with self._connection.cursor(select) as cursor:
-                yield from fetched_batches(cursor.fetchmany, to_batch)
+                yield from fetched_batches(cursor.fetchmany, partial(to_batch, zero_dates))
+            for name, count in zero_dates.items() if reports else ():
+                log.warning("Column %s has %s zero dates, which load as NULL", name, f"{count:,}")
 
         return BatchStream(schema, batches)
 
@@ -79,7 +104,7 @@ class MySqlSource(Source):
         return list(map(result_column, descriptions, flags, charsets, names))
 
     def values(self, query: str) -> list[tuple[Scalar | None, ...]]:
-        return scalar_rows(self.stream(query))
+        return scalar_rows(self._stream(query, None, reports=False))
 
     def literal(self, value: Scalar, column: pa.Field) -> str:
         value = comparable(value, column, self._request.zone)
@@ -98,6 +123,11 @@ class MySqlSource(Source):
     def primary_key(self, table: TableName) -> list[str]:
         key = self._connection.rows(f"SHOW KEYS FROM {self.dialect.table(table)} WHERE Key_name = 'PRIMARY'")
         return [row[4] for row in key]
+
+    def select_list(self, table: TableName) -> list[str]:
+        columns = self._connection.records(f"SHOW COLUMNS FROM {self.dialect.table(table)}")
+        has_invisible = any("INVISIBLE" in (column["Extra"] or "").upper() for column in columns)
+        return [column["Field"] for column in columns] if has_invisible else []
 
     def view_definition(self, table: TableName) -> str:
         """It is empty without the right SHOW VIEW."""

@@ -14,11 +14,11 @@ from zoneinfo import ZoneInfo
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.dialect import Dialect
 from eltmaestro_provider.platforms.mysql.connection import Connection
+from eltmaestro_provider.platforms.writers import names_in
 
 EXACT = "/* exact */"
 """Precedes a literal that means the same in every session zone."""
 _WALL_TIME = re.compile(rf"(?<!{re.escape(EXACT)})'(\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d)?)")
-_NAME = re.compile(r"`([^`]+)`|(\w+)")
 _EPOCH_YEAR = 1970
 
 
@@ -50,7 +50,7 @@ class SessionZone:
 
     def _timestamp_column(self, query: str) -> str | None:
         """One that the query names, in a table that it names."""
-        names = ", ".join({self._dialect.literal(quoted or bare) for quoted, bare in _NAME.findall(query)})
+        names = ", ".join(map(self._dialect.literal, names_in(query)))
         found = self._connection.rows(
             "SELECT column_name FROM information_schema.columns WHERE data_type = 'timestamp'"
             f" AND table_schema IN (DATABASE(), {names}) AND table_name IN ({names}) AND column_name IN ({names})"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.dialect import TableName
+from eltmaestro_provider.platforms.postgres.activity import PostgresWriters
 from eltmaestro_provider.platforms.postgres.wire import WireSession
-from eltmaestro_provider.platforms.postgres.writers import wait_for_writers
 from eltmaestro_provider.platforms.session import Session, UpdateLog
+from eltmaestro_provider.platforms.writers import Writers
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.source import Source
@@ -112,8 +112,8 @@ class PostgresSession(WireSession):
     def has_written(self) -> bool:
         return self.value("SELECT txid_current_if_assigned()") is not None
 
-    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
-        wait_for_writers(self, began_before, limit_seconds)
+    def writers(self) -> Writers:
+        return PostgresWriters(self)
 
     def as_source(self) -> Source:
         from eltmaestro_provider.platforms.postgres.source import PostgresSource

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.postgres import oid_of
+from eltmaestro_provider.platforms.postgres.activity import READER_NAME
 from eltmaestro_provider.platforms.postgres.stream import Wire
 from eltmaestro_provider.platforms.session_source import SessionSource
 
 
 class WireSource(SessionSource[Wire]):
+    def begin(self) -> None:
+        is_new = not (self._has_begun or self.session.in_transaction)
+        super().begin()
+        if is_new and self.has_snapshots:
+            # Other jobs need not wait for a transaction of this name.
+            self.session.execute(f"SET LOCAL application_name = '{READER_NAME}'")
+
     @contextmanager
     def attempt(self) -> Iterator[None]:
         if not (self._has_begun or self.session.in_transaction):
@@ -45,7 +52,3 @@ class WireSource(SessionSource[Wire]):
             SELECT 1 FROM pg_inherits JOIN pg_class ON oid = inhparent
             WHERE oid = {oid_of(self.dialect, table)} AND relkind = 'r'""")
         return [] if has_heirs else super().primary_key(table)
-
-    def wait_for_writers(self, began_before: datetime, limit_seconds: float) -> None:
-        assert not self._has_begun, "the snapshot would miss the rows that are waited for"
-        self.session.wait_for_writers(began_before, limit_seconds)

@@ -1,52 +1,14 @@
-"""What other transactions write: waiting for open ones, and finding the rows of later ones."""
+"""Finding the rows that other transactions have written since a snapshot."""
 
 from __future__ import annotations
 
-import logging
-import time
-from datetime import datetime
-
-from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.postgres import oid_of
 from eltmaestro_provider.platforms.session import Session
 
-log = logging.getLogger(__name__)
-
-APPLICATION_NAME = "eltmaestro"
-_XID = "CAST(backend_xid AS text)"
-# Between the two phases of its commit, a transaction has no process, and does not show when it began.
-_PREPARED = """
-    UNION ALL SELECT CAST(transaction AS text), 'prepared transaction ' || gid FROM pg_prepared_xacts
-    WHERE database = current_database()"""
 # A row's xmin has 32 bits, and two compare rightly while less than 2**31 apart.
 _XIDS = 2**32
 _SAFE_DISTANCE = 2**30
-
-
-def wait_for_writers(session: Session, began_before: datetime, limit_seconds: float, transaction: str = _XID) -> None:
-    """`transaction` is SQL that names a process's transaction, and is NULL unless that has written."""
-    # Without pg_read_all_stats, another role's start time reads as NULL, so each of its writers is awaited.
-    running = f"""
-        SELECT {transaction}, 'server process ' || CAST(pid AS text) FROM pg_stat_activity
-        WHERE datname = current_database() AND {transaction} IS NOT NULL AND pid <> pg_backend_pid()
-          AND usesysid IS NOT NULL AND application_name <> '{APPLICATION_NAME}'
-          AND (xact_start IS NULL OR xact_start < TIMESTAMP '{began_before.isoformat(" ")}')"""
-    writers = running + _PREPARED if transaction == _XID else running
-    waiting = dict(session.rows(writers))
-    if waiting:
-        log.info("Waiting for %d open transactions that began before %s", len(waiting), began_before)
-    deadline = time.monotonic() + limit_seconds
-    while waiting:
-        if time.monotonic() > deadline:
-            raise EltError(
-                f"transactions that began before {began_before} are still open after {limit_seconds:g} s "
-                f"({', '.join(sorted(waiting.values()))}), "
-                "and the window would miss their rows",
-                "end them, or raise [eltmaestro] writer_wait_seconds",
-            )
-        session.cancellation.sleep(0.2)
-        waiting = {name: holder for name, holder in session.rows(writers) if name in waiting}
 
 
 def change_mark(session: Session) -> str:

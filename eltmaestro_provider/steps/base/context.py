@@ -10,10 +10,12 @@ from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.load.waiting import Waiting
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import Dialect
 from eltmaestro_provider.platforms.platform import Platform
@@ -21,6 +23,7 @@ from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.platforms.source import Source
 from eltmaestro_provider.state.committing import TaskFeeds, TaskTry
 from eltmaestro_provider.state.ledger.records import TestResult
+from eltmaestro_provider.steps.base.bounds import UpperBounds
 from eltmaestro_provider.steps.base.catalog import Catalog
 from eltmaestro_provider.steps.base.history import History
 from eltmaestro_provider.storage.store import Store
@@ -28,7 +31,6 @@ from eltmaestro_provider.variables.resolver import Resolver, Text
 from eltmaestro_provider.variables.scope import Layer, Value
 from eltmaestro_provider.variables.sealing import Sealer
 from eltmaestro_provider.variables.text import shown_value
-from eltmaestro_provider.windows import names
 from eltmaestro_provider.windows.compute import Times
 from eltmaestro_provider.windows.walltime import parse_timestamp
 
@@ -53,7 +55,7 @@ def _no_store(path: str, conn_id: str | None) -> Store:
     raise EltError("files are at hand only in a run")
 
 
-def _no_source(conn_id: str | None, before_snapshot: Callable[[Source], None]) -> Source:
+def _no_source(conn_id: str | None, before_snapshot: Callable[[Source], None] | None) -> Source:
     raise EltError("a source is at hand only on a connection")
 
 
@@ -72,7 +74,8 @@ class StepContext:
     dialect_of: Callable[[str], Dialect]
     settings_of: Callable[[Platform], Layer]
     """A platform's system.cfg, less what the job overrides."""
-    open_source: Callable[[str | None, Callable[[Source], None]], Source] = _no_source
+    open_source: Callable[[str | None, Callable[[Source], None] | None], Source] = _no_source
+    """Without a function to call first, the snapshot is not taken yet."""
     history: History = field(default_factory=History)
     resolve_attribute: Callable[[Resolver, Text], tuple[str, bool]] = _final_value
     mask_key: Callable[[], str] = _no_key
@@ -133,6 +136,7 @@ class RunContext(StepContext):
     """Puts what the step is about to execute in the log and in Airflow's Rendered Template view."""
     times: Times
     clock: datetime
+    zone: ZoneInfo
     reload: tuple[datetime, datetime] | None
     writer_wait_seconds: float
     address: Callable[[str | None], str]
@@ -157,6 +161,8 @@ class RunContext(StepContext):
     """Records the step's `output` at once, so that a try which fails or is killed has still left it."""
     progress: Any = None
     """What an earlier try left under the key `progress` of its output. A task that a person clears has none."""
+    only_looks: bool = False
+    """The step is being looked at, perhaps from inside a transaction that a wait for writers would never outlast."""
 
     def tell(self, line: str) -> None:
         self.log.info("%s", line)
@@ -166,16 +172,19 @@ class RunContext(StepContext):
             raise EltError("the value holds a secret, and the ledger would store it", "use the secret's own variable")
 
     def source(self, conn_id: str | None) -> Source:
-        return self.open_source(conn_id, self.wait_for_writers)
+        from eltmaestro_provider.steps.base.late_rows import extracted_sql
 
-    def wait_for_writers(self, session: Session | Source, sql: str | None = None) -> None:
-        """If the task has used a window, let rows stamped inside it commit before the SQL reads them."""
-        used = self.resolver.used.names
-        ends = [self.times[bounds.end] for bounds in names.WINDOWS.values() if used.intersection(bounds)]
-        ends += [self.times[names.VALIDITY.end]] if names.PERIOD in used else []
-        ends += [self.clock] if used.intersection(map(names.last_success, names.SCOPES)) else []
-        if ends and (sql is None or re.search(r"\b(?:from|using|call|table)\b", sql, re.IGNORECASE)):
-            session.wait_for_writers(min(max(ends), self.clock), self.writer_wait_seconds)
+        sql = partial(extracted_sql, self, None if self.is_own(conn_id) else conn_id)
+        return self.open_source(conn_id, lambda source: self._wait(source, sql))
+
+    def wait_for_writers(self, session: Session, sql: str | None = None) -> None:
+        """If the task has used a window or a watermark, let the rows that it chooses commit before the SQL runs."""
+        if sql is None or re.search(r"\b(?:from|using|call|table)\b", sql, re.IGNORECASE):
+            self._wait(session, lambda: sql or "")
+
+    def _wait(self, database: Session | Source, sql: Callable[[], str]) -> None:
+        if not self.only_looks and (bounds := UpperBounds(self)) and (writers := database.writers()):
+            bounds.wait(Waiting(writers, self.writer_wait_seconds, self.cancellation, self.tell), sql)
 
 
 TContext = TypeVar("TContext", bound=StepContext)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Element, attribute, body, child
@@ -17,6 +18,7 @@ from eltmaestro_provider.load.row_source import Inlet, RowSource
 from eltmaestro_provider.platforms.dialect import Dialect, TableName
 from eltmaestro_provider.platforms.platform import value_sql
 from eltmaestro_provider.platforms.session import DatabaseError
+from eltmaestro_provider.platforms.source import Source
 from eltmaestro_provider.steps.base.catalog import Dataset
 from eltmaestro_provider.steps.base.context import RunContext, StepContext
 from eltmaestro_provider.steps.base.demand import Demand
@@ -73,6 +75,20 @@ class Extracting(NamesConnection, RowStep, ABC):
     def named_columns(self) -> Iterable[tuple[str, Location]]:
         return ()
 
+    def extract_from(self, context: StepContext, source: Source) -> Extract:
+        """`extract`, with the columns of a table that `*` leaves out."""
+        extract = self.extract(context, source.dialect)
+        names = source.select_list(extract.table) if extract.table else ()
+        return replace(extract, columns=", ".join(map(source.dialect.quote, names))) if names else extract
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            error.cause = f"step {self.id}: {error.cause}"
+            raise
+
     def select(self, fusion: Fusion) -> str:
         context = fusion.context
         dialect = context.dialect_at(self.connection)
@@ -101,11 +117,8 @@ class Extracting(NamesConnection, RowStep, ABC):
         from eltmaestro_provider.transfer.stream import first_rows
 
         source = context.source(self.connection)
-        try:
-            whole = ExtractSource(source, self.extract(context, source.dialect), demand.ranges, self.id)
-        except DatabaseError as error:
-            error.cause = f"step {self.id}: {error.cause}"
-            raise
+        with self.naming_errors():
+            whole = ExtractSource(source, self.extract_from(context, source), demand.ranges, self.id)
         if demand.limit is not None:
             whole.stream = first_rows(whole.stream, demand.limit)
         whole.declared = [Declared(name, None, where) for name, where in self.named_columns()]

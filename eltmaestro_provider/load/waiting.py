@@ -1,0 +1,92 @@
+"""Waiting until a source has every row that a step is about to ask for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.platforms.writers import OpenTransaction, Risk, Writers
+
+GRACE_SECONDS = 30.0
+"""How long a load that can read its rows again waits for what may have nothing to do with them."""
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """All of one step's waits on one connection, which share their limit."""
+
+    writers: Writers
+    limit_seconds: float
+    cancellation: Cancellation
+    tell: Callable[[str], None]
+    can_read_again: bool = False
+    _started: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def for_clock(self, end: datetime) -> None:
+        """A source whose clock is behind ours goes on stamping rows before the window's end."""
+        while (now := self.writers.clock()) and (behind := (end - now).total_seconds()) > 0:
+            if self.seconds + behind > max(self.limit_seconds, 1):
+                raise EltError(
+                    f"the source's clock is {behind:,.0f} s short of the window's end, so the window would miss rows",
+                    "correct the clock, or give the job a <lag> that covers the difference",
+                )
+            self.tell(f"Waiting {behind:.1f} s for the source's clock to reach the window's end")
+            self.cancellation.sleep(behind)
+
+    def for_replay(self, end: datetime) -> list[OpenTransaction]:
+        """Returns the replay if it is still behind, which only a load that can read again may overlook."""
+        left = self._outlast(lambda: list(filter(None, [self.writers.replay_lag(end)])), "the replica to catch up")
+        if left and not self.can_read_again:
+            raise EltError(
+                f"{left[0].holder} has not reached the window's end after {self.limit_seconds:g} s, "
+                "and the window would miss rows",
+                "mend the replication, give the job a <lag>, or raise [eltmaestro] writer_wait_seconds",
+            )
+        return left
+
+    def for_transactions(
+        self, look: Callable[[], list[OpenTransaction]], harmless: Callable[[OpenTransaction], bool] = lambda _: False
+    ) -> list[OpenTransaction]:
+        """Returns those that are still open. The `harmless` ones are among them, and are not waited for."""
+        return self._outlast(look, "{} open transactions", harmless)
+
+    def refuse(self, left: Sequence[OpenTransaction]) -> None:
+        """Unless the next load can make up for them, and none is known to have written."""
+        if left := [each for each in left if each.risk is Risk.HAS_WRITTEN or not self.can_read_again]:
+            raise EltError(
+                f"transactions are still open after {self.limit_seconds:g} s ({holders(left)}), "
+                "and the step would miss their rows",
+                "end them, or raise [eltmaestro] writer_wait_seconds",
+            )
+
+    def _outlast(
+        self,
+        look: Callable[[], list[OpenTransaction]],
+        what: str,
+        harmless: Callable[[OpenTransaction], bool] = lambda _: False,
+    ) -> list[OpenTransaction]:
+        began, has_told = self.seconds, False
+        found = look()
+        while awaited := [each for each in found if not harmless(each)]:
+            may_go_on = self.can_read_again and all(each.risk is not Risk.HAS_WRITTEN for each in awaited)
+            if self.seconds > self.limit_seconds or (may_go_on and self.seconds - began > GRACE_SECONDS):
+                break
+            if not has_told:
+                self.tell(f"Waiting for {what.format(len(awaited))} ({holders(awaited)})")
+                has_told = True
+            self.cancellation.sleep(_POLL_SECONDS)
+            found = look()
+        return found
+
+
+def holders(transactions: Sequence[OpenTransaction]) -> str:
+    return ", ".join(sorted(each.holder for each in transactions))

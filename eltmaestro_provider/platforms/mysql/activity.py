@@ -1,0 +1,138 @@
+"""The open transactions, the clock and the replay of a MySQL or MariaDB server."""
+
+from __future__ import annotations
+
+import random
+import re
+import uuid
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.platforms.dialect import Dialect
+from eltmaestro_provider.platforms.mysql.connection import Connection
+from eltmaestro_provider.platforms.session import DatabaseError
+from eltmaestro_provider.platforms.writers import Concern, LocalStamp, OpenTransaction, Risk, Writers
+
+# MariaDB lists its named channels only for the first, and MySQL 8.4 no longer knows the last.
+_REPLICA_STATUS = ("SHOW ALL SLAVES STATUS", "SHOW REPLICA STATUS", "SHOW SLAVE STATUS")
+_WRITES = "^[[:space:]]*(/[*].*[*]/[[:space:]]*)?(insert|update|replace|load|call)[[:space:]]"
+_MOST_LOOKS = 20
+
+
+class MySqlWriters(Writers):
+    """`NOW()` is the start of a statement, so a transaction that has only read will stamp its rows later."""
+
+    def __init__(self, connection: Connection, dialect: Dialect, zone: str, cancellation: Cancellation) -> None:
+        """`zone` is the writers' own, as `time_zone` would name it."""
+        self._connection, self._dialect, self._zone, self._cancellation = connection, dialect, zone, cancellation
+
+    @cached_property
+    def are_shown(self) -> bool:
+        """It takes the right PROCESS, and a replica knows nothing of a transaction until that has committed."""
+        return self._sees_transactions and not self._is_replica
+
+    @cached_property
+    def _sees_transactions(self) -> bool:
+        try:
+            # This needs the same right as the list of transactions, whose reading would delay its refresh.
+            self._connection.rows("SELECT 1 FROM information_schema.INNODB_METRICS LIMIT 1")
+        except DatabaseError as error:
+            if not error.is_denial:
+                raise
+            return False
+        return True
+
+    @cached_property
+    def _is_replica(self) -> bool:
+        if (channels := self._channels()) is not None:
+            return bool(channels)
+        return self._connection.rows("SELECT @@read_only")[0][0] not in ("0", "OFF")
+
+    def _channels(self) -> list[dict[str, str]] | None:
+        """None without the right to see them."""
+        for statement in _REPLICA_STATUS:
+            with suppress(DatabaseError):
+                return self._connection.records(statement)
+        return None
+
+    def clock(self) -> datetime:
+        return datetime.fromisoformat(self._connection.rows("SELECT UTC_TIMESTAMP(6)")[0][0]).replace(tzinfo=UTC)
+
+    def watch(self, concern: Concern) -> Callable[[], list[OpenTransaction]]:
+        if not self._sees_transactions:
+            return list
+        end = concern.began_before or self.clock()
+        return lambda: [each for each in self._open() if not each.began or each.began < end]
+
+    def _open(self) -> list[OpenTransaction]:
+        now = self.clock()
+        # A statement that waits for a table's lock has its time already, and no transaction yet.
+        statements = self._connection.rows(
+            f"SELECT ID, TIME FROM information_schema.PROCESSLIST WHERE LOWER(INFO) REGEXP '{_WRITES}'"
+        )
+        if (transactions := self._transactions()) is None:
+            return [OpenTransaction("transactions that the server does not list", None, Risk.MAY_HAVE_WRITTEN)]
+        ages: dict[str, int] = {}
+        for thread, age in (*statements, *transactions):
+            ages[thread] = max(int(age), ages.get(thread, 0))
+        # The server counts whole seconds. A prepared XA transaction that has lost its connection has the thread 0.
+        return [
+            OpenTransaction(f"connection {thread}", now - timedelta(seconds=age + 1), Risk.MAY_HAVE_WRITTEN)
+            for thread, age in ages.items()
+        ]
+
+    def _transactions(self) -> list[tuple[str, str]] | None:
+        """The thread and the age of each that has written.
+
+        InnoDB refreshes its list only when nobody has read it for 0.1 s, so the list must show this very query.
+        """
+        for attempt in range(_MOST_LOOKS):
+            mark = uuid.uuid4().hex
+            self._connection.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            found = self._connection.rows(f"""
+                SELECT /* {mark} */ trx_mysql_thread_id, trx_started, trx_query LIKE '%{mark}%'
+                FROM information_schema.INNODB_TRX
+                WHERE trx_mysql_thread_id = CONNECTION_ID() OR trx_rows_modified > 0 OR trx_state = 'LOCK WAIT'""")
+            self._connection.rows("ROLLBACK")
+            starts = [(thread, datetime.fromisoformat(start), is_own == "1") for thread, start, is_own in found]
+            # The times are in the zone of the server's machine, so they are compared only with each other.
+            if now := next((start for _, start, is_own in starts if is_own), None):
+                return [(thread, str(int((now - start).total_seconds()))) for thread, start, own in starts if not own]
+            self._cancellation.sleep(random.uniform(0.11, 0.2 + attempt / 10))
+        return None
+
+    def replay_lag(self, moment: datetime) -> OpenTransaction | None:
+        if not self._is_replica:
+            return None
+        now = self.clock()
+        lags = [
+            next(value for name, value in channel.items() if re.fullmatch("Seconds_Behind_(Master|Source)", name))
+            for channel in self._channels() or ()
+        ]
+        # The lag is NULL while either of the replica's threads is stopped.
+        reached = now - timedelta(seconds=max(map(int, lags), default=0) + 1) if None not in lags else None
+        if reached and reached >= moment:
+            return None
+        return OpenTransaction("the replica's replay", reached, Risk.MAY_HAVE_WRITTEN)
+
+    def wall_time(self, moment: datetime) -> datetime | None:
+        utc = f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+        [(text,)] = self._connection.rows(f"SELECT CONVERT_TZ('{utc}', '+00:00', {self._dialect.literal(self._zone)})")
+        return datetime.fromisoformat(text) if text else None
+
+    def local_stamp(self, tables: Collection[str], columns: Collection[str]) -> LocalStamp | None:
+        in_tables, in_columns = (", ".join(map(self._dialect.literal, names)) for names in (tables, columns))
+        found = self._connection.rows(f"""
+            SELECT table_name, column_name, @@system_time_zone
+            FROM information_schema.columns
+            WHERE table_schema IN (DATABASE(), {in_tables}) AND table_name IN ({in_tables})
+              AND column_name IN ({in_columns}) AND data_type IN ('datetime', 'date')
+              AND LOWER(CONCAT_WS(' ', column_default, extra)) REGEXP 'current_timestamp|now[(]|curdate|sysdate'""")
+        if not found:
+            return None
+        table, column, system_zone = found[0]
+        remedy = "give the connection that zone's offset or name as its extra writer_time_zone"
+        return LocalStamp(f"{table}.{column}", system_zone if self._zone == "SYSTEM" else self._zone, remedy)
