@@ -47,8 +47,8 @@ class ExtractSource(StreamSource):
             return None
         wanted = wanted.in_days() if pa.types.is_date(field.type) else wanted
         name, literal = self.source.dialect.quote(field.name), partial(self.source.literal, column=field)
-        inner = wanted.condition(wanted.qualifier + name, literal) if wanted.purpose is Purpose.DELTA else None
-        return Condition(wanted.condition(name, literal), inner)
+        sql = partial(wanted.condition, literal=literal, has_zero_dates=self.source.has_zero_dates)
+        return Condition(sql(name), sql(wanted.qualifier + name) if wanted.purpose is Purpose.DELTA else None)
 
     def has_distinct(self, keys: Sequence[str]) -> bool:
         if self.extract.table or not self.source.enforces_keys or not (table := self.extract.sole_table(keys)):

@@ -132,6 +132,7 @@ class TaskContext:
             report_columns=self.witness.note_columns,
             times=times,
             clock=wall_time(frozen.clock, frozen.reach.zone),
+            zone=frozen.reach.zone,
             writer_wait_seconds=host.site.writer_wait_seconds,
             waited=(now := datetime.now(UTC)) - (self.record.started_at or now),
             follows_failure=lambda: Flow(job.plan, self._records[-1]).follows_failure(self.task),
@@ -156,7 +157,7 @@ class TaskContext:
 
     def looking_context(self, scope: TaskWindow | None = None) -> RunContext:
         """A context for reading the step, which leaves no trace in the task's log or among its used variables."""
-        context = replace(self.build(scope or self.scope), show=lambda text: None)
+        context = replace(self.build(scope or self.scope), show=lambda text: None, only_looks=True)
         step = self.task.step
         return step.item_context(context, self.item) if isinstance(step, Loop) and self.item is not None else context
 

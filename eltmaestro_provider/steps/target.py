@@ -60,7 +60,9 @@ class Target(Publishing):
     delta_column: str | None = attribute(
         TEXT, "Read only rows in which this column is NULL, or at least the highest loaded less lookback.", None
     )
-    lookback: Lookback | None = attribute(LOOKBACK, "For late commits: a duration (1h), or a number (0).", None)
+    lookback: Lookback | None = attribute(
+        LOOKBACK, "For late commits: a duration (1h), or a number (0; 1000 where no writers show).", None
+    )
     deletes: Deletes | None = attribute(
         choice(Deletes),
         "For merge: what to do with keys that the source lacks. By default they stay, but a lost group of an "

@@ -32,6 +32,7 @@ from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
 from eltmaestro_provider.steps.base.history import FILES_LOADED
 from eltmaestro_provider.steps.base.input_rows import InputRows, tidying
 from eltmaestro_provider.steps.base.key_scan import missed_rows, scan_keys
+from eltmaestro_provider.steps.base.late_rows import LateRows
 from eltmaestro_provider.steps.base.loader_command import inlet_of
 from eltmaestro_provider.steps.base.new_files import NewFiles, incremental_source
 from eltmaestro_provider.steps.base.step import Outcome
@@ -80,6 +81,9 @@ class TargetRun:
         self.loader.load = replace(with_whole_days(self.load, stored), columns=self.feed.position.columns)
         if self.load.archived_at:
             self._refuse_rivals()
+        late = LateRows(context, step.source, self.checkpoints)
+        self.delta = late.with_overlap(self.delta)
+        self.context = context = late.overlapping(self.load)
         if self.delta:
             columns = self.load.columns
             reads_all = columns.has_new_keys or (columns.unfilled and self.load.backfills)
@@ -89,8 +93,7 @@ class TargetRun:
             self.loader.load = replace(self.load, window=guarded_window(window, self.feed, self.load_range))
         shown = Fusion(context, demands=self._demands(self.load, None))
         context.show(script := step.script(self.there, self.load, shown))
-        if shown.reads_platform:
-            context.wait_for_writers(context.session(None), script)
+        self.delta = late.wait(self.load, self.delta, script, reads_platform=shown.reads_platform)
         try:
             note = self._load_all()
         except NoRows as reason:

@@ -1,7 +1,6 @@
 import json
 import tempfile
 from contextlib import closing
-from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -10,9 +9,10 @@ import psycopg
 import pytest
 
 from eltmaestro_provider.cancellation import Cancellation
-from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.platform import PlatformHook
+from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.greenplum import PLATFORM
+from eltmaestro_provider.platforms.writers import Concern, Risk
 from tests.support.catalog import assert_reads_postgres_catalog
 from tests.support.relatives import greenplum_stand_in
 from tests.support.warehouses import aim
@@ -79,15 +79,15 @@ def test_as_a_source_it_is_read_in_chunks_from_one_snapshot(duck, server):
 
 
 @pytest.mark.servers
-def test_a_window_waits_for_a_writer_that_has_only_a_lock_and_not_for_a_reader(server, postgres):
+def test_a_writer_that_has_only_a_lock_is_told_from_a_reader(server, postgres):
     server.sql("create table s (made timestamp)")
     session = PlatformHook().open("warehouse", PLATFORM, ZoneInfo("UTC"), Cancellation())
     with closing(session), psycopg.connect(postgres.url(server.database)) as other:
         other.execute("select * from s")
-        session.wait_for_writers(datetime(2100, 1, 1), 0.1)
+        look = session.writers().watch(Concern(tables=lambda: [TableName("s")]))
+        assert [each.risk for each in look()] == [Risk.MAY_YET_WRITE]
         other.execute("lock table s in row exclusive mode")
-        with pytest.raises(EltError, match="still open"):
-            session.wait_for_writers(datetime(2100, 1, 1), 0.1)
+        assert [each.risk for each in look()] == [Risk.HAS_WRITTEN]
 
 
 @pytest.mark.servers
