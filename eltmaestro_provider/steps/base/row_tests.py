@@ -10,7 +10,7 @@ from enum import StrEnum
 from eltmaestro_provider.elements.fields import Element, attribute, body
 from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, VALUES, choice
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.quality import RowTest
+from eltmaestro_provider.load.quality import RowTest, repeats
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.steps.base.context import StepContext
@@ -57,7 +57,7 @@ class Test(Element):
         elif self.type is TestType.NOT_NULL:
             fails = f"NOT ({present})"
         elif self.type is TestType.UNIQUE:
-            fails = f"{present} AND count(*) OVER (PARTITION BY {', '.join(columns)}) > 1"
+            fails = repeats(platform, names)
         elif self.type is TestType.ACCEPTED:
             fails = " OR ".join(
                 f"{column} NOT IN ({', '.join(map(platform.literal, self.values))})" for column in columns
@@ -72,7 +72,14 @@ class Test(Element):
             is_orphan, join = _orphans(platform, parent, list(others), columns)
             fails = f"{present} AND {is_orphan}"
         aside = self.quarantine or quarantine
-        return RowTest(self.title, fails, platform.parse_table(aside) if aside else None, join)
+        return RowTest(
+            self.title,
+            fails,
+            platform.parse_table(aside) if aside else None,
+            join,
+            unique=names if self.type is TestType.UNIQUE else (),
+            needs_parent=self.type is TestType.REFERENCES,
+        )
 
     def _require_settings(self) -> None:
         needed = {

@@ -1,0 +1,223 @@
+"""Loading the rows that wait in a quarantine, once their parents have arrived.
+
+They are a commit of their own after the run's loads, which have taken out of the quarantine all that is obsolete.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+from eltmaestro_provider.cancellation import Stopped
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode, Order
+from eltmaestro_provider.load.loader import Prepared, TableLoader
+from eltmaestro_provider.load.quality import RowTest, run_tests
+from eltmaestro_provider.load.quarantine import NO_ROW, HeldLoad, Quarantine
+from eltmaestro_provider.load.quarantine_table import (
+    CHECKPOINT,
+    FEED,
+    LOAD,
+    POSITION,
+    RELEASED,
+    REPLACES,
+    ROW,
+    QuarantineTable,
+)
+from eltmaestro_provider.load.row_matching import RowMatching
+from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.load.tables import conformed
+from eltmaestro_provider.platforms.columns import Column, match_column, require_column
+from eltmaestro_provider.state.committing import CheckpointWriter, Loaded
+from eltmaestro_provider.state.position import Position, earliest
+
+log = logging.getLogger(__name__)
+
+TableEdits = Callable[[Load, Stage, Changes], Sequence[Edit]]
+_CARRIED = (ROW, CHECKPOINT, POSITION, REPLACES)
+
+
+def release_rows(quarantine: Quarantine, table_edits: TableEdits) -> int:
+    """Returns how many rows have left the quarantine for the table."""
+    total = 0
+    while quarantine.keeps_rows_waiting:
+        released = sum(
+            _Release(quarantine, table, held_load, table_edits).run()
+            for table in quarantine.tables(of_parents=True)
+            for held_load in _held_loads(quarantine, table)
+        )
+        if not released:
+            break
+        total += released  # They may be the parents of further rows.
+    return total
+
+
+def _waiting(quarantine: Quarantine, table: QuarantineTable) -> str:
+    since_void = f"t.{CHECKPOINT} >= {quarantine.feed.state.void_number}"
+    waits = f"t.{LOAD} IS NOT NULL AND t.{RELEASED} IS NULL"
+    return f"{table.sql} AS t WHERE {quarantine.is_own('t')} AND {since_void} AND {waits}"
+
+
+def _held_loads(quarantine: Quarantine, table: QuarantineTable) -> list[str]:
+    if not match_column(FEED, table.columns()):
+        return []
+    return sorted(
+        text for (text,) in quarantine.session.ask(f"SELECT DISTINCT {LOAD} FROM {_waiting(quarantine, table)}")
+    )
+
+
+class _Release:
+    """One commit, of waiting rows that came with the same columns."""
+
+    def __init__(self, quarantine: Quarantine, table: QuarantineTable, held_load: str, table_edits: TableEdits) -> None:
+        self._quarantine, self._table, self._held_load, self._table_edits = quarantine, table, held_load, table_edits
+        self._session, self._platform, self._feed = quarantine.session, quarantine.platform, quarantine.feed
+        held, load = HeldLoad.of_json(held_load), quarantine.loader.load
+        self._stored = self._session.columns(load.table)
+        self._columns = [column for column in held.columns if match_column(column.name, self._stored)]
+        keys = load.keys or (held.keys if load.mode is Mode.WINDOW else ())
+        self._load = replace(
+            load,
+            mode=Mode.MERGE if keys and load.mode is not Mode.APPEND else Mode.APPEND,
+            keys=keys,
+            order=(load.order or held.order) if keys else (),
+            window=None,
+            delta=None,
+            removes_absent=False,
+            refuses_absent=False,
+        )
+
+    def run(self) -> int:
+        with self._quarantine.loader.checkpoints.locked():
+            self._feed.refresh()
+            if not (self._feed.checkpoint and self._columns):
+                return 0
+            try:
+                ready = self._ready()
+            except Stopped:
+                raise
+            except EltError as error:
+                # The job has been edited since, perhaps to test a column that these rows lack.
+                log.warning("Rows stay in %s, since they cannot be tested: %s", self._table.name, error)
+                return 0
+            if ready.count:
+                self._commit(ready)
+        if ready.count:
+            self._quarantine.recover()
+        return ready.count
+
+    def _ready(self) -> Stage:
+        """The rows that pass every test, with the columns that tell their entries."""
+        tests = [replace(test, quarantine=self._table.name) for test in self._quarantine.tests_for(self._columns)]
+        stage = self._passing(self._candidates(), [test for test in tests if not test.unique])
+        if stage.count and self._load.keys:
+            stage = self._one_per_key(self._undisturbed(stage))
+        return self._passing(stage, [test for test in tests if test.unique])
+
+    def _staged(self, query: str, columns: Sequence[Column]) -> Stage:
+        table = self._session.stage_own(query)
+        names = {column.name for column in columns}
+        return Stage(table, [c for c in self._session.columns(table) if c.name in names], self._session.count(table))
+
+    def _items(self, columns: Sequence[Column]) -> str:
+        """A select list on `s`. No waiting row deletes its key."""
+        items = [f"s.{name} AS {name}" for name in (self._platform.quote(column.name) for column in columns)]
+        return ", ".join(items + [f"false AS {DELETED}"] * bool(self._load.delete_when))
+
+    def _candidates(self) -> Stage:
+        """In the types that they came with, which a table that several targets share may not have."""
+        platform, there = self._platform, self._table.columns()
+        pairs = [(require_column(column.name, there, "the quarantine"), column) for column in self._columns]
+        pairs += ((column, column) for column in (require_column(name, there, "the quarantine") for name in _CARRIED))
+        chosen = f"{_waiting(self._quarantine, self._table)} AND t.{LOAD} = {platform.literal(self._held_load)}"
+        names = ", ".join(platform.quote(column.name) for column, _ in pairs)
+        rows = conformed(platform, self._session.stage_own(f"SELECT {names} FROM {chosen}"), pairs)
+        columns = [column for _, column in pairs]
+        return self._staged(f"SELECT {self._items(columns)} FROM {rows} AS s", columns)
+
+    def _passing(self, stage: Stage, tests: Sequence[RowTest]) -> Stage:
+        if not (stage.count and tests):
+            return stage
+        tested = run_tests(self._session, self._load, stage, tests, self._quarantine.versioning)
+        for test, failing in zip(tests, tested.failures, strict=True):
+            if failing:
+                log.info("Of the rows that wait in %s, %d fail %s", self._table.name, failing, test.name)
+        return tested.stage
+
+    def _keyed(self, matching: RowMatching, stage: Stage) -> str:
+        names = [self._platform.quote(column.name) for column in stage.columns]
+        return matching.keyed(self._platform.table(stage.table), stage.columns, names)
+
+    def _undisturbed(self, stage: Stage) -> Stage:
+        """Leave out the keys that another feed has changed since, unless an order tells which row is the newer."""
+        load, versioning = self._load, self._quarantine.versioning
+        is_ordered = versioning.changed_at if versioning else load.order or load.mode is Mode.APPEND
+        if is_ordered or not (number := self._quarantine.last_load_by_others()):
+            return stage
+        matching, absent = RowMatching(self._platform, load, self._stored), self._platform.literal(NO_ROW)
+        hashes = self._quarantine.stored_hashes(matching, self._columns)
+        kept = self._staged(
+            f"SELECT {self._items(stage.columns)} FROM {self._keyed(matching, stage)} AS s "
+            f"LEFT JOIN {hashes} AS t ON {matching.same_key('s', 't')} "
+            f"WHERE s.{CHECKPOINT} >= {number} OR coalesce(s.{REPLACES}, {absent}) = coalesce(t.{REPLACES}, {absent})",
+            stage.columns,
+        )
+        if left := stage.count - kept.count:
+            log.warning("%d rows stay in %s, since another step has changed their keys' rows", left, self._table.name)
+        return kept
+
+    def _one_per_key(self, stage: Stage) -> Stage:
+        """A key's versions take turns, or they would fail a `unique` test against each other."""
+        versioning = self._quarantine.versioning
+        by_time = (Order(versioning.changed_at, descending=True),) if versioning and versioning.changed_at else ()
+        matching = RowMatching(self._platform, replace(self._load, order=(*by_time, Order(CHECKPOINT))), self._stored)
+        firsts = matching.firsts(self._keyed(matching, stage))
+        return self._staged(f"SELECT {self._items(stage.columns)} FROM {firsts} AS s", stage.columns)
+
+    def _commit(self, ready: Stage) -> None:
+        rows = self._staged(
+            f"SELECT {self._items(self._columns)} FROM {self._platform.table(ready.table)} AS s", self._columns
+        )
+
+        def prepare(changes: Changes) -> Prepared:
+            edits = self._table_edits(self._load, rows, changes)
+            leaving = [edit for table in self._quarantine.tables() for edit in self._leaving(table, ready)]
+            return Prepared([*leaving, *edits], Loaded(rows.count, is_last=False, moves=False), rows.count)
+
+        own = self._quarantine.loader
+        loader = TableLoader(own.inlet, self._load, self._checkpoints(ready))
+        loader.commit(prepare)
+        own.changes.add(loader.changes)
+
+    def _checkpoints(self, ready: Stage) -> CheckpointWriter:
+        """The commit moves no position. It starts where the rows' own loads did, so that readers go back for them."""
+        writer = self._quarantine.loader.checkpoints
+        found = self._session.ask(f"SELECT DISTINCT {POSITION} FROM {self._platform.table(ready.table)}")
+        zone = ZoneInfo(writer.load_range.start.zone)
+        start = earliest(Position.of_json(json.loads(text)).in_zone(zone) for (text,) in found)
+        return replace(
+            writer,
+            feeds=[replace(feed, start=start) for feed in writer.feeds],
+            load_range=replace(writer.load_range, start=start, is_past=False),
+            part="quarantine",
+        )
+
+    def _leaving(self, table: QuarantineTable, ready: Stage) -> list[Edit]:
+        """Remove the rows' entries for every test. Without a transaction, the waiting ones are only marked as yet."""
+        if not match_column(ROW, columns := table.columns()):
+            return []
+        table.lock()
+        quarantine, select = self._quarantine, f"SELECT {', '.join(table.identity('t'))} FROM"
+        ids = f"(SELECT DISTINCT {ROW}, {CHECKPOINT} FROM {self._platform.table(ready.table)})"
+        joined = f"{table.sql} AS t INNER JOIN {ids} AS s ON s.{ROW} = t.{ROW}"
+        gone = [f"{select} {joined} WHERE {quarantine.is_unowned('t', columns, of_parents=False)}"]
+        if not match_column(FEED, columns):
+            return table.edits(gone)
+        own = f"{joined} AND s.{CHECKPOINT} = t.{CHECKPOINT} WHERE {quarantine.is_own('t')}"
+        needs_mark = table.name == self._table.name and not strategy_of(self._platform).undoes_rows
+        marked = table.marked(own, self._feed.state.last_number) if needs_mark else None
+        return table.edits([*gone, f"{select} {own}"], marked)
