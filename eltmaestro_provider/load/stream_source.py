@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from eltmaestro_provider.errors import EltError, Location, located
 from eltmaestro_provider.load.fit import require_fit
 from eltmaestro_provider.load.row_source import Inlet, Rows, RowSource
+from eltmaestro_provider.load.stand_ins import unusable_name
 from eltmaestro_provider.load.tables import conformed
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.dialect import TableName
@@ -39,25 +42,44 @@ class StreamSource(RowSource):
         columns = self._natural(inlet)
         for each in self.declared:
             with located(each.where):
-                column = require_column(each.name, columns, "<column>")
+                column = _declared(inlet, each, columns)
                 if each.type:
                     typed = inlet.session.platform.typed_nulls([Column(column.name, each.type)])
                     columns[columns.index(column)] = inlet.session.describe(typed)[0]
         return columns
 
     def _natural(self, inlet: Inlet) -> list[Column]:
-        stored_name = inlet.session.platform.stored_name
-        return [c.named(stored_name(self.stored_name(c.name))) for c in inlet.session.columns_for(self.stream)]
+        names, platform = self._names(inlet), inlet.session.platform
+        for name in names:
+            if fault := platform.column_name_fault(name):
+                raise unusable_name(name, fault)
+        columns = inlet.session.columns_for(self._sent(inlet))
+        return [column.named(name) for column, name in zip(columns, names, strict=True)]
+
+    def _names(self, inlet: Inlet) -> list[str]:
+        given = self.stream.outline.names
+        # Of ID and id, the first must not become a second id.
+        plain = [name if self.stored_name(name) in given else self.stored_name(name) for name in given]
+        if inlet.stand_ins is None:
+            return list(map(inlet.session.platform.stored_name, plain))
+        return inlet.stand_ins.staged_names(plain)
+
+    def _sent(self, inlet: Inlet) -> Stream:
+        """The stream itself, which may have a faster path, unless the platform could take two of its names for one."""
+        names = self.stream.outline.names
+        if inlet.stand_ins is None or len(set(map(str.casefold, names))) == len(names):
+            return self.stream
+        return _Renamed(self.stream, self._names(inlet))
 
     def can_write(self, inlet: Inlet, table: TableName, columns: Sequence[Column]) -> bool:
         triples = zip(self._natural(inlet), self.columns(inlet), columns, strict=True)
         # A value must fit a declared type too, and only the table's own type would be checked.
         is_checked = all(wanted.type in (natural.type, stored.type) for natural, wanted, stored in triples)
-        return is_checked and not inlet.loader and inlet.session.copies_exactly(self.stream, columns)
+        return is_checked and not inlet.loader and inlet.session.copies_exactly(self._sent(inlet), columns)
 
     def write(self, inlet: Inlet, table: TableName, columns: Sequence[Column]) -> int:
         progress = Progress(self.label, inlet.log, self.stream.total_rows)
-        count = copy_counted(inlet, self.stream, table, columns, progress)
+        count = copy_counted(inlet, self._sent(inlet), table, columns, progress)
         progress.finish()
         return count
 
@@ -71,7 +93,7 @@ class StreamSource(RowSource):
 
     def _staged(self, inlet: Inlet) -> TableName:
         session, wanted = inlet.session, self.columns(inlet)
-        columns = wanted if session.copies_exactly(self.stream, wanted) else self._natural(inlet)
+        columns = wanted if session.copies_exactly(self._sent(inlet), wanted) else self._natural(inlet)
         if inlet.loader:
             session.execute(session.platform.creation(inlet.template, stage := session.new_scratch(), columns))
         else:
@@ -81,10 +103,30 @@ class StreamSource(RowSource):
             return stage
         for each in self.declared:
             with located(each.where):
-                natural, typed = (require_column(each.name, side, "<column>") for side in (columns, wanted))
+                natural, typed = (_declared(inlet, each, side) for side in (columns, wanted))
                 require_fit(session, session.platform.table(stage), natural, typed)
         pairs = list(zip(columns, wanted, strict=True))
         return session.stage_own(f"SELECT * FROM {conformed(session.platform, stage, pairs)} AS typed")
+
+
+class _Renamed(Stream):
+    def __init__(self, stream: Stream, names: Sequence[str]) -> None:
+        super().__init__()
+        self._stream, self._names, self.total_rows = stream, names, stream.total_rows
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(field.with_name(name) for field, name in zip(self._stream.schema, self._names, strict=True))
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        schema = self.schema
+        return (pa.record_batch(batch.columns, schema=schema) for batch in self._stream.batches())
+
+
+def _declared(inlet: Inlet, declared: Declared, columns: Sequence[Column]) -> Column:
+    own_name = inlet.stand_ins.own_name if inlet.stand_ins else str
+    known = [column.named(own_name(column.name)) for column in columns]
+    return columns[known.index(require_column(declared.name, known, "<column>"))]
 
 
 def copy_counted(inlet: Inlet, stream: Stream, table: TableName, columns: Sequence[Column], progress: Progress) -> int:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.cancellation import Cancellation
@@ -56,6 +57,10 @@ class Dialect(ABC):
     names_databases: ClassVar[bool] = True
     """Whether a table's name has a level above its schema."""
     max_name_bytes: ClassVar[int | None]
+    max_column_letters: ClassVar[int | None] = None
+    """The limit of a column's name, where the database refuses a longer one and does not cut it."""
+    system_columns: ClassVar[frozenset[str]] = frozenset()
+    """The names that no column of a table may have, as they are written without quotes."""
     needs_naming: ClassVar[bool] = False
     """Other databases use its types of connection, so only `<jobType>` or a connection's extra can choose it."""
     has_hook: ClassVar[bool] = True
@@ -64,6 +69,7 @@ class Dialect(ABC):
     """The dotted name of the hook to use, if that is not the connection's own."""
     provider_package: ClassVar[str | None] = None
     """What to install for its hook and driver, unless the base install has them."""
+    _checks_names = True
 
     @abstractmethod
     def fold(self, name: str) -> str:
@@ -89,9 +95,29 @@ class Dialect(ABC):
         is_folded = stored.isidentifier() and stored.isupper() and self.fold(stored.lower()) == stored
         return stored.lower() if is_folded else stored
 
-    def quote(self, name: str) -> str:
+    def name_fault(self, name: str) -> str | None:
+        """Why the database would take the name for another, if it would."""
         if self.max_name_bytes and len(name.encode()) > self.max_name_bytes:
-            raise EltError(f"{self.code} would cut the name {name!r} to {self.max_name_bytes} bytes", "shorten it")
+            return f"{self.code} would cut it to {self.max_name_bytes} bytes"
+        return None
+
+    def column_name_fault(self, name: str) -> str | None:
+        """Why no table can have a column of this name, if none can."""
+        if name in map(self.fold, self.system_columns):
+            return f"{self.code} keeps it for a system column"
+        if self.max_column_letters and len(name) > self.max_column_letters:
+            return f"{self.code} takes no more than {self.max_column_letters} characters"
+        return self.name_fault(name)
+
+    def quoting_any_name(self) -> Self:
+        """A copy for SQL in which the names that the database cannot take are replaced before it runs."""
+        lenient = copy.copy(self)
+        lenient._checks_names = False
+        return lenient
+
+    def quote(self, name: str) -> str:
+        if self._checks_names and (fault := self.name_fault(name)):
+            raise EltError(f"the name {name!r} cannot be used, since {fault}", "choose another")
         mark = self.syntax.name_quotes[0]
         return f"{mark}{escaped(name, mark, backslash_escapes=False)}{mark}"
 

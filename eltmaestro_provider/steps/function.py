@@ -7,6 +7,7 @@ from eltmaestro_provider.elements.fields import attribute, child
 from eltmaestro_provider.elements.kinds import BOOLEAN
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.ranges import Range
+from eltmaestro_provider.platforms.columns import match_column
 from eltmaestro_provider.steps.base.context import StepContext
 from eltmaestro_provider.steps.base.fusion import Fusion
 from eltmaestro_provider.steps.base.transform import OneInput, OutputColumn, select_list
@@ -41,14 +42,13 @@ class Function(OneInput):
         if not self.columns:
             raise EltError("<function> has no columns", 'add <column name="...">')
         relation = fusion.relation(self.source)
-        items = {column.name.casefold(): column.item(fusion, self.inputs) for column in self.columns}
-        if len(items) < len(self.columns):
+        if len({column.name.casefold() for column in self.columns}) < len(self.columns):
             raise EltError("two columns have one name", "rename one")
-        if self.keep:
-            kept = fusion.columns_of(self.source)
-            items = (
-                {"*": "*"} if kept is None else {c.name.casefold(): fusion.platform.quote(c.name) for c in kept}
-            ) | items
+        kept = fusion.columns_of(self.source) if self.keep else []
+        items = {"*": "*"} if kept is None else {column.name: fusion.platform.quote(column.name) for column in kept}
+        for column in self.columns:
+            replaced = match_column(column.name, kept or ())
+            items[replaced.name if replaced else column.name] = column.item(fusion, self.inputs)
         fusion.row_by_row(self.source)
         return f"{select_list(items.values())}\nFROM {relation}"
 

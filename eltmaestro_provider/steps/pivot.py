@@ -58,7 +58,8 @@ class Pivot(OneInput):
             if name.casefold() in (*items, *map(str.casefold, self.keys)):
                 raise EltError(f"two columns would be named {name}", f"clean {self.on} first, or set a prefix")
             condition = f"{on} IS NULL" if label is None else f"{on} = {platform.literal(label)}"
-            items[name.casefold()] = f"{function}(CASE WHEN {condition} THEN {value} END) AS {platform.quote(name)}"
+            quoted = fusion.context.platform.quote(name)
+            items[name.casefold()] = f"{function}(CASE WHEN {condition} THEN {value} END) AS {quoted}"
         return (
             f"{select_list((*keys, *items.values()))}\nFROM {fusion.relation(self.source)}\nGROUP BY {', '.join(keys)}"
         )
@@ -68,7 +69,7 @@ class Pivot(OneInput):
             # The rows are held still, or a value that arrived after this look would have no column.
             fusion.pin(self.source, session.stage_query(fusion.query_for(self.source)))
         rows = f"(\n{fusion.query_for(self.source)}\n) AS pivoted"
-        labels = f"(SELECT DISTINCT {on} AS pivot_label FROM {rows}) AS pivot_labels"
+        labels = f"(SELECT DISTINCT {fusion.stand_ins.respelt(on)} AS pivot_label FROM {rows}) AS pivot_labels"
         found = session.rows(
             fusion.context.setting("QUERY_PREVIEW_CACHE", SOURCE=labels, LIMIT=str(self.max_columns + 1))
         )

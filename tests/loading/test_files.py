@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 
 def load(world, file, mode='mode="overwrite"', after=""):
@@ -114,3 +115,41 @@ def test_nanoseconds_are_not_rounded_away(pg):
     pq.write_table(pa.table({"moment": pa.array([1_000_000_001], pa.timestamp("ns"))}), pg.folder / "a.parquet")
     load(pg, '<file id="f" path="a.parquet"/>')
     assert "column moment holds a value that PostgreSQL cannot keep" in pg.run(status=1)
+
+
+LONG = "How satisfied were you with the speed of the delivery of your last order, "
+
+
+def test_headers_that_no_table_can_have_load_once_a_transform_renames_or_drops_them(pg):
+    pg.write("a.csv", f'id,xmin,ctid,"{LONG}one","{LONG}two"\n1,3,a,5,x\n1,4,b,6,y\n2,0,c,7,z\n')
+    pg.job(f"""<file id="f" path="a.csv"><column name="{LONG}one" type="decimal(3,1)"/></file>
+        <filter id="some" from="f">XMIN > 0 and 'xmin' = 'x' || 'min'</filter>
+        <dedupe id="last" from="some" keys="id" orderBy='"{LONG}two" desc'/>
+        <mask id="safe" from="last"><column name="{LONG}two" method="redact"/></mask>
+        <function id="short" from="safe"><column name="low">safe.xmin</column>
+          <column name="one">"{LONG}one"</column><column name="two">"{LONG}two"</column></function>
+        <target id="load" from="short" table="t" mode="overwrite"/>""")
+    pg.cli("check", "--connect", "MAIN.xml")
+    pg.run()
+    assert pg.sql("select * from t") == [(4, Decimal("6.0"), "***")]
+
+
+@pytest.mark.parametrize(("header", "source"), [("xmin", "f"), (LONG.strip(), "all")])
+def test_such_a_header_is_named_where_it_would_reach_the_target(pg, header, source):
+    pg.write("a.csv", f'id,"{header}"\n1,2\n')
+    between = '<filter id="all" from="f">true</filter>' * (source == "all")
+    pg.job(f'<file id="f" path="a.csv"/>{between}<target id="load" from="{source}" table="t" mode="overwrite"/>')
+    for said in (pg.run(status=1), pg.cli("check", "--connect", "MAIN.xml", status=2)):
+        assert f"the column {header} cannot keep its name" in said
+        assert "rename it in a <function>" in said
+
+
+@pytest.mark.slow
+def test_another_database_s_columns_that_differ_only_in_case_can_be_renamed(duck, postgres):
+    duck.setenv("AIRFLOW_CONN_SOURCE", postgres.new_database())
+    duck.job("""<query id="q" connection="source">select 1 as "Id", 2 as id, 3 as "ID"</query>
+        <function id="one" from="q" keep="true"><column name="total">"Id" + id + "ID"</column></function>
+        <function id="two" from="one"><column name="Id"/><column name="total"/></function>
+        <target id="load" from="two" table="t" mode="overwrite"/>""")
+    duck.run()
+    assert duck.sql("select id, total from t") == [(1, 6)]

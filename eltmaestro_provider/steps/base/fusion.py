@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from eltmaestro_provider.errors import EltError, collected, located
 from eltmaestro_provider.load.row_source import RowSource
+from eltmaestro_provider.load.stand_ins import StandIns, unusable_name
 from eltmaestro_provider.platforms.columns import Column, match_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.platform import Platform
@@ -59,9 +60,14 @@ class Fusion:
         sources = dict.fromkeys((*step.inputs, step.id), step)
         return cls(replace(context, sources=sources), parts=parts, private_names=True)
 
-    @property
+    @cached_property
     def platform(self) -> Platform:
-        return self.context.platform
+        """It quotes any name of an input's column. For a name that a step makes, use the context's platform."""
+        return self.context.platform.quoting_any_name()
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        return StandIns(self.context.platform)
 
     @property
     def runs(self) -> bool:
@@ -89,7 +95,7 @@ class Fusion:
         return self._name(step_id)
 
     def alias(self, step_id: str) -> str:
-        return self.platform.quote(self.platform.fold(step_id))
+        return self.context.platform.quote(self.platform.fold(step_id))
 
     def expression(self, text: Text, finish: Callable[[str], str] = str) -> str:
         """Hand-written SQL, less any comment that would swallow what follows it."""
@@ -107,14 +113,19 @@ class Fusion:
         """None without a session."""
         part = self.built(step_id)
         if self.session and part.columns is None:
-            part.columns = self.session.describe(self.described(part, part.sql))
-            part.require_distinct_names()
+            self._set_columns(part, self.session.describe(self.described(part, part.sql)))
         return part.columns
+
+    def _set_columns(self, part: Part, described: list[Column]) -> None:
+        part.columns = [column.named(self.stand_ins.own_name(column.name)) for column in described]
+        part.require_distinct_names(self.stand_ins.staged)
 
     def column(self, step_id: str, name: str) -> str:
         """An input's column, quoted as it is spelt there. One that it lacks is left for the database to report."""
-        column = match_column(name, self.columns_of(step_id) or ())
-        return self.platform.quote(column.name if column else self.platform.fold(name) if name.isidentifier() else name)
+        if column := match_column(name, self.columns_of(step_id) or ()):
+            return self.platform.quote(column.name)
+        platform = self.context.platform if self.session else self.platform
+        return platform.quote(platform.fold(name) if name.isidentifier() else name)
 
     def remembered(self, find: Callable[[Session], T]) -> T | None:
         """What the step has to read in order to build its SQL. None without a session."""
@@ -125,7 +136,7 @@ class Fusion:
     def from_table(self, table: TableName, columns: str = "*") -> str:
         # PostgreSQL would otherwise copy a table that two steps read.
         self.part.table, self.part.hint = table, _INLINED
-        return f"SELECT {columns} FROM {self.platform.table(table)}"
+        return f"SELECT {columns} FROM {self.context.platform.table(table)}"
 
     def from_row_source(self, step: RowStep, shown: str, origin: Dataset) -> str:
         """Stage the rows that the step reads from outside the session. `shown` says how they are read."""
@@ -138,7 +149,8 @@ class Fusion:
             self.context, replace(self.demand, leaves_platform=False)
         )
         assert row_source is not None
-        self.row_sources[step.id], inlet = row_source, inlet_of(self.context, self.session)
+        self.row_sources[step.id] = row_source
+        inlet = replace(inlet_of(self.context, self.session), stand_ins=self.stand_ins)
         if self.catalog:
             stage = self.session.empty_stage(row_source.columns(inlet))
             self.catalog.origins[stage.name] = origin
@@ -179,6 +191,23 @@ class Fusion:
             return part.sql
         name = self._name(step_id)
         return f"WITH {ctes},\n{name} AS (\n{part.sql}\n)\nSELECT * FROM {name}"
+
+    def output_of(self, step_id: str) -> str:
+        """`query_for`, for rows that leave the statement: each column has its own name, which must be usable."""
+        query = self.query_for(step_id)
+        names = [column.name for column in self.columns_of(step_id) or ()]
+        if all(self.stand_ins.staged(name) == name for name in names):
+            return query
+        part = self.parts[step_id]
+        for name in names:
+            if fault := self.platform.column_name_fault(name):
+                with located(part.where):
+                    raise unusable_name(name, fault)
+        part.require_distinct_names()
+        quote = self.platform.quote
+        items = ", ".join(f"{quote(self.stand_ins.staged(name))} AS {quote(name)}" for name in names)
+        ctes = ",\n".join(filter(None, (self._ctes_for(part), f"{self._name(step_id)} AS (\n{part.sql}\n)")))
+        return f"WITH {ctes}\nSELECT {items} FROM {self._name(step_id)}"
 
     def described(self, part: Part, sql: str) -> str:
         """The part's SQL as the outermost query, the only place where DuckDB does not rename a doubled column."""
@@ -222,10 +251,16 @@ class Fusion:
                 if self.catalog:
                     self._check(self.catalog, part)
                 else:
-                    part.sql = source.resolved(self.context).select(self)
+                    self._select(part)
         finally:
             self.context = outer
             self.parts[step_id] = self._building.pop()
+
+    def _select(self, part: Part) -> None:
+        part.sql = self.context.sources[part.step_id].resolved(self.context).select(self)
+        if part.reads:  # A step without inputs has only the platform's own columns.
+            part.sql = self.stand_ins.respelt(part.sql)
+            part.fragments = [(self.stand_ins.respelt(sql), where) for sql, where in part.fragments]
 
     def _check(self, catalog: Catalog, part: Part) -> None:
         source = self.context.sources[part.step_id]
@@ -234,9 +269,9 @@ class Fusion:
                 self.built(other)
         is_sound = False
         with suppress(Unmapped), collected(catalog.findings, source.where):
-            part.sql = source.resolved(self.context).select(self)
-            part.sql, part.columns = catalog.checked(part.step_id, part.sql, partial(self.described, part), part.place)
-            part.require_distinct_names()
+            self._select(part)
+            part.sql, columns = catalog.checked(part.step_id, part.sql, partial(self.described, part), part.place)
+            self._set_columns(part, columns)
             is_sound = True
         part.sql = part.sql if is_sound else ""
 

@@ -63,8 +63,7 @@ class InputRows:
     def _fused(self) -> Iterator[str]:
         self.fusion.session = session = self._context.session(None)
         with traced(self.fusion, session):
-            self.fusion.columns_of(self._step_id)
-            query = self.fusion.query_for(self._step_id)
+            query = self.fusion.output_of(self._step_id)
             if not session.platform.capabilities.nests_ctes and query[:4].upper() == "WITH":
                 query = f"SELECT * FROM {session.platform.table(session.stage_query(query))}"
             yield query

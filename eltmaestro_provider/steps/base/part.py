@@ -48,11 +48,11 @@ class Part:
                 yield from re.findall(r"(?<![.\w])\w+", sql.casefold())
                 yield from re.findall(r'"([^"]+)"', sql.casefold())
 
-    def require_distinct_names(self) -> None:
+    def require_distinct_names(self, staged: Callable[[str], str] = str) -> None:
         seen = set()
         for column in self.columns or ():
-            if column.name.casefold() in seen:
+            if staged(column.name).casefold() in seen:
                 raise EltError(
                     f"step {self.step_id} gives two columns named {column.name}", "rename or drop one", self.where
                 )
-            seen.add(column.name.casefold())
+            seen.add(staged(column.name).casefold())

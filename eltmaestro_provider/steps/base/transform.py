@@ -56,7 +56,7 @@ class OutputColumn(Element):
             return f"{value} AS {name}" if self.type or fusion.catalog else value
         # A plain name folds as it would in SQL, so that later expressions can use it without quotes.
         name = fusion.platform.fold(self.name) if self.name.isidentifier() else self.name
-        return f"{value} AS {fusion.platform.quote(name)}"
+        return f"{value} AS {fusion.context.platform.quote(name)}"
 
     def value(self, fusion: Fusion, input_ids: Sequence[str]) -> str:
         if self.expression:
