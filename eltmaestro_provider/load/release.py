@@ -89,6 +89,8 @@ class _Release:
             delta=None,
             removes_absent=False,
             refuses_absent=False,
+            archived_at=None,
+            replaces_primary_key=False,
         )
 
     def run(self) -> int:

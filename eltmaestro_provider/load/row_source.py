@@ -13,6 +13,7 @@ from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.session import Session
 
 if TYPE_CHECKING:
+    from eltmaestro_provider.load.stand_ins import StandIns
     from eltmaestro_provider.transfer.stream import Stream
 
 
@@ -25,6 +26,8 @@ class Inlet:
     log: Callable[[str], None]
     loader: Callable[[Stream, TableName, Sequence[Column]], None] | None = None
     """A site's command-line loader, which needs a table that other connections see."""
+    stand_ins: StandIns | None = None
+    """Set where a transform reads the rows, and may yet rename a column whose name no table can have."""
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Scd2(Publishing):
 
     def written_tables(self, context: StepContext) -> dict[TableName, Sequence[Column]]:
         tables = (context.platform.parse_table(self.table), self.history_table(context))
-        return dict.fromkeys(filter(None, tables), self._versioning(context).managed(context.platform))
+        return dict.fromkeys(filter(None, tables), self.versioning(context).managed(context.platform))
 
     def shown_statements(self, context: StepContext, load: Load) -> list[str]:
         at = self.changed_at or f"'{context.setting('CURRENT_TIMESTAMP')}'"
@@ -95,9 +95,9 @@ class Scd2(Publishing):
     def edits(
         self, context: RunContext, session: Session, load: Load, stage: Stage, changes: Changes
     ) -> Sequence[Edit]:
-        return versioning_edits(session, load, self._versioning(context), stage, changes)
+        return versioning_edits(session, load, self.versioning(context), stage, changes)
 
-    def _versioning(self, context: StepContext) -> Versioning:
+    def versioning(self, context: StepContext) -> Versioning:
         return Versioning(
             clock=context.time("CURRENT_TIMESTAMP"),
             high_date=parse_timestamp(context.platform.high_date),

@@ -6,7 +6,6 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import TYPE_CHECKING, Any
 
-from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.dialect import SessionRequest, TableName
 from eltmaestro_provider.platforms.platform import Setting
 from eltmaestro_provider.platforms.sparksql import SparkSql
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
 
 class Databricks(SparkSql):
     code = "DATABRICKS"
+    max_column_letters = 255
     dialect = "databricks"
     connection_types = ("databricks",)
     hook_class = "airflow.providers.databricks.hooks.databricks_sql.DatabricksSqlHook"
@@ -34,10 +34,8 @@ class Databricks(SparkSql):
     def dataset_namespace(self, hook: Any) -> str:
         return f"databricks://{hook.host}"
 
-    def quote(self, name: str) -> str:
-        if "${" in name:
-            raise EltError(f"Databricks would take part of the name {name!r} for a variable", "rename it in a query")
-        return super().quote(name)
+    def name_fault(self, name: str) -> str | None:
+        return "Databricks would take part of it for a variable" if "${" in name else None
 
     def shown_staging(self, stage: str, query: str) -> str:
         return f"CREATE TABLE {stage} USING delta AS\n{query}"

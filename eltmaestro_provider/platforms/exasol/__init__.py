@@ -23,6 +23,7 @@ _ORIGIN = datetime(2000, 1, 15, tzinfo=UTC)
 
 class Exasol(DriverPlatform):
     code = "EXASOL"
+    max_column_letters = 128
     names_databases = False
     dialect = "exasol"
     connection_types = ("exasol",)

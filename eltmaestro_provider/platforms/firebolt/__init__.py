@@ -23,6 +23,7 @@ _SAME_NAMES = ("text", "boolean", "integer", "bigint", "real", "double precision
 
 class Firebolt(DriverPlatform):
     code = "FIREBOLT"
+    max_column_letters = 255
     dialect = "postgres"
     connection_types = ("firebolt",)
     has_hook = False

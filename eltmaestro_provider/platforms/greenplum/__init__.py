@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class Greenplum(Postgres):
     code = "GREENPLUM"
+    system_columns = Postgres.system_columns | {"gp_segment_id"}
     needs_naming = True
     # By default an UPDATE locks its whole table, so loads would queue for one that held all checkpoints.
     capabilities = Capabilities(transactions=Transactions.WITH_DDL)

@@ -27,6 +27,10 @@ _LIVE = {
 
 class Netezza(DriverPlatform):
     code = "NETEZZA"
+    max_column_letters = 128
+    system_columns = frozenset(
+        ("rowid", "datasliceid", "createxid", "deletexid", "oid", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+    )
     dialect = "postgres"
     connection_types = ("netezza",)
     has_hook = False

@@ -32,6 +32,7 @@ class Postgres(Platform):
     syntax = SqlSyntax()
     names_keep_case = True
     max_name_bytes = 63
+    system_columns = frozenset(("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"))
     capabilities = Capabilities(
         transactions=Transactions.WITH_DDL,
         shares_bookkeeping=True,

@@ -27,6 +27,7 @@ class Redshift(NarrowRelative):
     # Even in quotes: https://docs.aws.amazon.com/redshift/latest/dg/r_names.html
     names_keep_case = False
     max_name_bytes = 127
+    system_columns = NarrowRelative.system_columns | {"oid"}
     capabilities = Capabilities(
         # ALTER COLUMN cannot be in a transaction: https://docs.aws.amazon.com/redshift/latest/dg/r_ALTER_TABLE.html
         transactions=Transactions.DML_ONLY,

@@ -30,6 +30,7 @@ class _Syntax(SqlSyntax):
 
 class Snowflake(Platform):
     code = "SNOWFLAKE"
+    max_column_letters = 255
     dialect = "snowflake"
     connection_types = ("snowflake",)
     syntax = _Syntax(

@@ -27,6 +27,7 @@ _NOT_ASCII = "Synapse cannot hash a text beyond ASCII. Mask the column on its so
 
 class Synapse(DriverPlatform):
     code = "SYNAPSE"
+    max_column_letters = 128
     dialect = "tsql"
     connection_types = ("mssql", "odbc")
     needs_naming = True

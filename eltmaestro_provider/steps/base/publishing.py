@@ -16,6 +16,7 @@ from eltmaestro_provider.load.load import Changes, Edit, Load, Order
 from eltmaestro_provider.load.preview import preview_publishing, preview_staging
 from eltmaestro_provider.load.quality import RowTest
 from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.load.versioned import Versioning
 from eltmaestro_provider.platforms.columns import Column, Family
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.session import Session
@@ -81,6 +82,10 @@ class Publishing(NamesConnection, Writer):
         return False
 
     def delta(self, context: StepContext, ceiling: datetime, reload: tuple[datetime, datetime] | None) -> Delta | None:
+        return None
+
+    def versioning(self, context: StepContext) -> Versioning | None:
+        """How the table keeps versions, if it is a history table."""
         return None
 
     def shown_statements(self, context: StepContext, load: Load) -> list[str]:
@@ -156,6 +161,7 @@ class Publishing(NamesConnection, Writer):
             stored = catalog.columns(load.table)
         with suppress(Unmapped):
             fusion = Fusion(context, own.session, own, self.demands(context, load, stored))
+            fusion.output_of(self.source)  # It refuses a name that the table cannot have.
             columns = fusion.columns_of(self.source) or []
             part = fusion.parts[self.source]
             if there.platform is not context.platform:

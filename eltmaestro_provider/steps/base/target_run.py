@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -13,8 +14,10 @@ from eltmaestro_provider.load.catching_up import guarded_window
 from eltmaestro_provider.load.load import Changes, Load, Mode
 from eltmaestro_provider.load.loader import Prepared, TableLoader
 from eltmaestro_provider.load.publish import with_default_keys
-from eltmaestro_provider.load.quality import RowTest, Tested, quarantining_edits, run_tests
+from eltmaestro_provider.load.quality import RowTest, Tested, run_tests
+from eltmaestro_provider.load.quarantine import Quarantine
 from eltmaestro_provider.load.ranges import Range
+from eltmaestro_provider.load.release import release_rows
 from eltmaestro_provider.load.row_source import RowSource
 from eltmaestro_provider.load.scripts import require_deletable
 from eltmaestro_provider.load.staging import Stage, with_whole_days
@@ -63,6 +66,7 @@ class TargetRun:
         self.count = self.held_back = 0
         self._scan: Stage | None = None
         self._has_missed_rows = False
+        self.quarantine = Quarantine(self.loader, partial(step.row_tests, self.there), step.versioning(self.there))
         self._stored: Sequence[Column] = ()
         """The table's columns before the next load."""
         self._failures: list[int] = [0] * len(step.tests)
@@ -74,9 +78,10 @@ class TargetRun:
     def run(self) -> Outcome:
         step, context = self.step, self.context
         stored = self._stored = self.session.columns(self.load.table)
+        self.quarantine.recover()
         if stored and (receipt := self.checkpoints.receipt()):
             self._finish_earlier_try()
-            note = "this run has committed the load already, so nothing was added"
+            note = "this run has committed the load already, so nothing was added" + self._release()
             return Outcome(receipt.rows, note, output=self._file_count())
         self.loader.load = replace(with_whole_days(self.load, stored), columns=self.feed.position.columns)
         if self.load.archived_at:
@@ -95,9 +100,10 @@ class TargetRun:
         context.show(script := step.script(self.there, self.load, shown))
         self.delta = late.wait(self.load, self.delta, script, reads_platform=shown.reads_platform)
         try:
-            note = self._load_all()
+            note = self._load_all() + self._release()
         except NoRows as reason:
-            return Outcome(note=str(reason), skipped=True)
+            released = self._release()
+            return Outcome(self.count if released else None, f"{reason}{released}", skipped=not released)
         self.loader.maintain(self.tables, vacuum=step.vacuum)
         window = self.load.window
         bounds = [format_time(window.start or EPOCH), format_time(window.end)] if window else []
@@ -111,6 +117,11 @@ class TargetRun:
                 f"step {rival.step} of job {rival.job} loads {self.load.table} too, and its rows would be archived",
                 'give each its own table, or say deletes="ignore"; if that job is this one renamed, use formerly=',
             )
+
+    def _release(self) -> str:
+        released = release_rows(self.quarantine, partial(self.step.edits, self.there, self.session))
+        self.count += released
+        return f"; {released:,} released from quarantine" if released else ""
 
     def _finish_earlier_try(self) -> None:
         own = inlet_of(self.context, self.context.session(None))
@@ -178,7 +189,8 @@ class TargetRun:
             loaded = replace(loaded, columns=self.load.columns, refilled=refilled)
             stage = self._written_or_staged(rows, loaded)
         if stage:
-            self._publish(rows, stage, loaded)
+            with self.checkpoints.locked() if self.step.tests else nullcontext():  # Tests read the table.
+                self._publish(rows, stage, loaded)
         input_rows.finish()
         if loaded.is_last:
             self.context.report_lineage(None, partial(self.step.trace, self.context, input_rows.fusion))
@@ -251,7 +263,7 @@ class TargetRun:
             edits = () if is_adopted else step.edits(self.there, session, load, published, changes)
             # The quarantine comes first: without a transaction, it is the part that is safe to do again.
             run_number = int(self.there.setting("BATCH_RUN_NUMBER"))
-            aside = quarantining_edits(session, load, tested, tests, run_number) if tested else []
+            aside = self.quarantine.edits(tested, tests, run_number) if tested else []
             completed = self._completed(loaded, None if is_adopted else published, published.count)
             return Prepared([*aside, *edits], completed, published.count)
 
@@ -292,7 +304,7 @@ class TargetRun:
             self.loader.load, self._has_missed_rows = replace(self.load, delta=self.delta.range_from(start)), True
 
     def _tested(self, stage: Stage, tests: Sequence[RowTest]) -> Tested:
-        tested = run_tests(self.session, self.load, stage, tests)
+        tested = run_tests(self.session, self.load, stage, tests, self.quarantine.versioning)
         self._failures = [earlier + count for earlier, count in zip(self._failures, tested.failures, strict=True)]
         self.context.report_tests(
             [
