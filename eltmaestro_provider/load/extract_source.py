@@ -32,6 +32,7 @@ class ExtractSource(StreamSource):
         self._window = next((each for each in pushed if each.purpose is Purpose.WINDOW), None)
         self.is_cut = len(pushed) == len(set(ranges))
         if extract.table:
+            self.is_whole_table = True
             self.primary_key, self.key_is_enforced = source.primary_key(extract.table), source.enforces_keys
         super().__init__(source.stream(extract.query(self.conditions)) if pushed else whole, label)
 

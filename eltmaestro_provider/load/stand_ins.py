@@ -18,6 +18,17 @@ def unusable_name(name: str, fault: str) -> EltError:
     )
 
 
+def case_suffix(name: str) -> str:
+    """It tells a name from one that differs only in letter case."""
+    return f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """Of names that differ only in letter case, the first stays as it is, since a table gains columns at its end."""
+    firsts = {name.casefold(): name for name in reversed(names)}
+    return [name if firsts[name.casefold()] == name else name + case_suffix(name) for name in names]
+
+
 class StandIns:
     """Steps write their SQL with the columns' own names, and `respelt` puts the stand-ins in their place."""
 

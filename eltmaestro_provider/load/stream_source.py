@@ -11,7 +11,7 @@ import pyarrow as pa
 from eltmaestro_provider.errors import EltError, Location, located
 from eltmaestro_provider.load.fit import require_fit
 from eltmaestro_provider.load.row_source import Inlet, Rows, RowSource
-from eltmaestro_provider.load.stand_ins import unusable_name
+from eltmaestro_provider.load.stand_ins import told_apart, unusable_name
 from eltmaestro_provider.load.tables import conformed
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.dialect import TableName
@@ -29,6 +29,9 @@ class Declared(NamedTuple):
 
 
 class StreamSource(RowSource):
+    is_whole_table = False
+    """Whether the columns are a table's, whose names no query has had the chance to change."""
+
     def __init__(self, stream: Stream, label: str, declared: Sequence[Declared] = ()) -> None:
         self.stream, self.label, self.declared = stream, label, declared
 
@@ -61,13 +64,16 @@ class StreamSource(RowSource):
         # Of ID and id, the first must not become a second id.
         plain = [name if self.stored_name(name) in given else self.stored_name(name) for name in given]
         if inlet.stand_ins is None:
-            return list(map(inlet.session.platform.stored_name, plain))
+            platform = inlet.session.platform
+            is_ambiguous = self.is_whole_table and not platform.names_keep_case
+            return list(map(platform.stored_name, told_apart(plain) if is_ambiguous else plain))
         return inlet.stand_ins.staged_names(plain)
 
     def _sent(self, inlet: Inlet) -> Stream:
         """The stream itself, which may have a faster path, unless the platform could take two of its names for one."""
         names = self.stream.outline.names
-        if inlet.stand_ins is None or len(set(map(str.casefold, names))) == len(names):
+        keeps_names = inlet.stand_ins is None and (inlet.session.platform.names_keep_case or not self.is_whole_table)
+        if keeps_names or len(set(map(str.casefold, names))) == len(names):
             return self.stream
         return _Renamed(self.stream, self._names(inlet))
 

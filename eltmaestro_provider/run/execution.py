@@ -25,7 +25,7 @@ from eltmaestro_provider.run.sessions import Sessions
 from eltmaestro_provider.run.task_context import TaskContext, resolved_task
 from eltmaestro_provider.run.task_log import StepLog
 from eltmaestro_provider.state.feed import StartOver
-from eltmaestro_provider.state.ledger.records import SEEN, Status, StepRecord, TestResult
+from eltmaestro_provider.state.ledger.records import HELD, SEEN, Status, StepRecord, TestResult
 from eltmaestro_provider.state.loaded_through import store_copies
 from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.step import Action, Outcome
@@ -202,4 +202,6 @@ class TaskRun:
                     context = maker.build(maker.scope)
                 self.witness.resolver = context.resolver
                 outcome = work(self.task.step.resolved(context), context)
-                return outcome if seen is None else replace(outcome, output={**outcome.output, SEEN: seen})
+                notes: dict[str, Any] = {} if seen is None else {SEEN: seen}
+                notes |= {HELD: [safe and safe.isoformat(" ") for safe in maker.feeds.held]} if maker.feeds.held else {}
+                return replace(outcome, output={**outcome.output, **notes})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ from eltmaestro_provider.state.checkpoints import Checkpoint, Kind, digest_of
 from eltmaestro_provider.state.committing import CheckpointWriter
 from eltmaestro_provider.state.feed import NO_ITEM, Adoption, Feed, FeedKey
 from eltmaestro_provider.state.feed_columns import FeedColumns
-from eltmaestro_provider.state.graph import RunGraph, TableRole, TaskNode
+from eltmaestro_provider.state.graph import RunGraph, StartFrom, TableRole, TaskNode
 from eltmaestro_provider.state.ledger.records import HandSetMark
 from eltmaestro_provider.state.load_range import LoadRange
 from eltmaestro_provider.state.loaded_through import FeedCopy, move_copies_back, store_copies
@@ -68,6 +69,9 @@ class Feeds:
         self._open: dict[tuple[str | None, str], Feed] = {}
         self.starts = FeedStarts(task)
         self.is_seeding = False
+        self.held: list[datetime | None] = []
+        """The times from which the source may still get rows, which the tasks that take this one's must know too."""
+        self._writers: list[CheckpointWriter] = []
 
     # The task's own feeds.
 
@@ -151,7 +155,7 @@ class Feeds:
         found = {feed.store.identity: feed for feed in map(self._feed, places)} if places else {}
         feeds = list(found.values()) or [self._feed(None, connection)]
         connection = (places[0].connection if places else connection) or self._call.job.head.platform_id
-        return CheckpointWriter(
+        writer = CheckpointWriter(
             feeds,
             self.task_try,
             self.load_range,
@@ -160,6 +164,21 @@ class Feeds:
             partial(self._earlier_release.receipt, feeds[0]),
             part,
         )
+        self._writers.append(writer)
+        return writer
+
+    @property
+    def can_read_again(self) -> bool:
+        nodes = [self._graph.node(path) for path in self._graph.group_of(self._task.path)]
+        roles = [role for node in nodes for role in node.tables if role.sets_start]
+        has_checkpoints = all(node.start_from in (StartFrom.CHECKPOINTS, StartFrom.OTHERS) for node in nodes)
+        return has_checkpoints and bool(roles) and not self.node.loops_as_one and all(r.can_read_again for r in roles)
+
+    def hold_back(self, safe: datetime | None) -> None:
+        self.held.append(safe)
+        self.load_range = self.load_range.held_back(safe)
+        for writer in self._writers:
+            writer.load_range = self.load_range
 
     @cached_property
     def load_range(self) -> LoadRange:

@@ -21,7 +21,7 @@ from eltmaestro_provider.run.task_window import (
 from eltmaestro_provider.sql.markers import NEW_FILES, WATERMARKS
 from eltmaestro_provider.state.feed import Feed
 from eltmaestro_provider.state.graph import StartFrom
-from eltmaestro_provider.state.ledger.records import Frozen, Run, StepSuccess
+from eltmaestro_provider.state.ledger.records import HELD, Frozen, Run, StepSuccess
 from eltmaestro_provider.state.load_range import LoadRange
 from eltmaestro_provider.state.loaded_through import copies_of
 from eltmaestro_provider.state.position import Position, earliest
@@ -245,7 +245,7 @@ def load_range_of(task: TaskContext, feeds: Feeds) -> LoadRange:
     is_whole = frozen.may_count or _reloads_everything(frozen)
     # A keyless append must record what it has added. `begin` has refused any override that could affect it.
     is_whole = is_whole or any(role.has_disjoint_ranges for role in node.tables)
-    return LoadRange(
+    load_range = LoadRange(
         start=start,
         end=end,
         cycle=call.cycle,
@@ -260,6 +260,10 @@ def load_range_of(task: TaskContext, feeds: Feeds) -> LoadRange:
         file_stages=file_stages,
         lowest=feeds.starts.lowest_in(node.file_stages),
     )
+    for record in filter(None, map(task.record_of, node.suppliers)):
+        for safe in record.output.get(HELD, ()):
+            load_range = load_range.held_back(datetime.fromisoformat(safe) if safe else None)
+    return load_range
 
 
 def _reloads_everything(frozen: Frozen) -> bool:

@@ -311,6 +311,13 @@ class TaskFeeds(Protocol):
     def writer(self, places: Sequence[Place], connection: str | None = None, part: str = "") -> CheckpointWriter:
         """With no table, it keeps the receipts of a script on `connection`."""
 
+    @property
+    def can_read_again(self) -> bool:
+        """Whether the task, and all that share its window, lose and double nothing by a window that starts earlier."""
+
+    def hold_back(self, safe: datetime | None) -> None:
+        """Rows may still come from this wall time on, or with None at any time, so the next load must find them."""
+
     def rivals(self, feed: Feed) -> list[Checkpoint]:
         """The checkpoints of the other steps, of any job, that add rows to the feed's table."""
 

@@ -101,6 +101,13 @@ class TableRole:
     readers: Sequence[TaskPath] = ()
     """For a stage of new files: the feeds that take its rows."""
 
+    @property
+    def can_read_again(self) -> bool:
+        """Whether a window that starts earlier changes no row that is loaded."""
+        is_replaced = bool(self.reloading_tasks or self.deleting_tasks)
+        has_sums = self.combines_rows or bool(self.partial_sums)
+        return not (self.doubles_rows or self.dates_by_clock) and (is_replaced or not has_sums)
+
 
 @dataclass(frozen=True)
 class TaskNode:

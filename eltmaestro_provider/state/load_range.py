@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from eltmaestro_provider.state.position import Position
 from eltmaestro_provider.windows.compute import Times
 from eltmaestro_provider.windows.cycles import Cycle
+from eltmaestro_provider.windows.names import STARTS
 from eltmaestro_provider.windows.walltime import EPOCH
 
 
@@ -55,6 +56,14 @@ class LoadRange:
         has_older_marks = needed.clock is not None and (self.start.clock is None or self.start.clock < needed.clock)
         has_marks = has_older_marks or all(self.start.marks.get(n) == needed.marks.get(n) for n in self.marks_used)
         return has_marks and all(start <= wanted[name] for name, start in self.starts_used.items())
+
+    def held_back(self, safe: datetime | None) -> LoadRange:
+        """The range, with an end from which the next load finds the rows stamped from that wall time on, or any."""
+        if safe is None:
+            return replace(self, is_narrowed=True)
+        safe = max(safe, EPOCH)
+        end = self.end.back_to(Position.at(dict.fromkeys(STARTS, safe), ZoneInfo(self.start.zone)), self.cycle)
+        return replace(self, end=replace(end, through=min(end.through, max(safe, self.start.through))))
 
     def rewound(self, position: Position) -> Position:
         """The position that is left once the rows of this window are gone."""

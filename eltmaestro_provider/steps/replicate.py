@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from eltmaestro_provider.errors import EltError, collected, located, suggest
 from eltmaestro_provider.load.archive import with_suffix
 from eltmaestro_provider.load.delta import Lookback
 from eltmaestro_provider.load.load import Deletes, Load, Mode
+from eltmaestro_provider.load.stand_ins import case_suffix
 from eltmaestro_provider.platforms.columns import Column, match_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.source import Source
@@ -166,7 +166,7 @@ class Replicate(NamesConnection, Loop):
         table = TableName(stored(name), *reversed(schema.parts))
         if source.dialect.plain_name(name) == name.lower():
             return table
-        apart = with_suffix(platform, table, f"_{hashlib.sha256(name.encode()).hexdigest()[:6]}")
+        apart = with_suffix(platform, table, case_suffix(name))
         others = (stored(other) for other in source.table_names(str(self._schema(source))) if other != name)
         has_twin = platform.comparable_name(table.name) in map(platform.comparable_name, others)
         had_twin = isinstance(context, RunContext) and context.session(None).columns(apart)

@@ -108,3 +108,13 @@ def test_the_copy_of_a_dropped_table_stays_and_holds_nothing_back(duck, source):
     source.sql("drop table b")
     duck.run("2026-06-11 02:00")
     assert (duck.column("select n from raw.b"), duck.history()[-1]["behind"]) == ([2], False)
+
+
+@pytest.mark.slow
+def test_columns_that_differ_only_by_case_are_both_copied(world, source):
+    source.sql("""create table pet(id int primary key, "Name" text); insert into pet values (1, 'upper')""")
+    world.job(WHOLE.format(""))
+    world.run()
+    source.sql("alter table pet add name text default 'lower'")
+    world.run()
+    assert world.sql("select * from raw.pet") == [(1, "upper", "lower")]

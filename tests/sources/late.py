@@ -13,6 +13,9 @@ IN_WINDOW = """<query id="s" connection="source">select * from t
     where at >= '$BATCH_START_DATA_VALIDITY_TIMESTAMP' and at &lt; '$BATCH_END_DATA_VALIDITY_TIMESTAMP'</query>"""
 KEYLESS = IN_WINDOW + '<target id="load" from="s" table="got" mode="append"/>'
 MERGE = IN_WINDOW + '<target id="load" from="s" table="got" mode="merge" keys="id"/>'
+STAGED = f"""{IN_WINDOW}<target id="fill" from="s" table="stage" mode="overwrite"/>
+    <sql id="load">create table if not exists got(id int primary key);
+        insert into got select id from stage on conflict do nothing</sql>"""
 WATERMARK = """
     <setVariable id="top" name="$VAR_TOP" type="sql" default="0" connection="source">select max(id) from t</setVariable>
     <query id="s" after="top" connection="source">select * from t where id > $JOB_HIGH_WATERMARK_VALUE</query>

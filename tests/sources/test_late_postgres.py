@@ -14,6 +14,7 @@ from tests.sources.late import (
     EACH_SECOND,
     KEYLESS,
     MERGE,
+    STAGED,
     WATERMARK,
     WINDOW,
     impatient,
@@ -127,7 +128,7 @@ def test_an_id_does_not_wait_for_a_reader_or_for_another_table_s_writer(duck, sh
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", [WINDOW, MERGE, BY_TIME], ids=["window", "merge", "delta"])
+@pytest.mark.parametrize("job", [WINDOW, MERGE, BY_TIME, STAGED], ids=["window", "merge", "delta", "stage and script"])
 def test_an_idle_transaction_fails_no_load_that_can_read_again_and_may_write_later(duck, shop, job):
     impatient(duck)
     duck.job(job, EACH_SECOND)

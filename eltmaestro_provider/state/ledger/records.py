@@ -164,6 +164,8 @@ class StepRecord:
 
 SEEN = "seen"
 """The entry of a step's output that holds `StepSuccess.seen`."""
+HELD = "held"
+"""The entry that lists the times from which the step's source may still get rows. None stands for any time."""
 
 
 @dataclass(frozen=True)

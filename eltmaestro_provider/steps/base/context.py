@@ -15,12 +15,13 @@ from zoneinfo import ZoneInfo
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.waiting import Waiting
+from eltmaestro_provider.load.waiting import Waiting, holders
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import Dialect
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.platforms.source import Source
+from eltmaestro_provider.platforms.writers import OpenTransaction
 from eltmaestro_provider.state.committing import TaskFeeds, TaskTry
 from eltmaestro_provider.state.ledger.records import TestResult
 from eltmaestro_provider.steps.base.bounds import UpperBounds
@@ -32,7 +33,7 @@ from eltmaestro_provider.variables.scope import Layer, Value
 from eltmaestro_provider.variables.sealing import Sealer
 from eltmaestro_provider.variables.text import shown_value
 from eltmaestro_provider.windows.compute import Times
-from eltmaestro_provider.windows.walltime import parse_timestamp
+from eltmaestro_provider.windows.walltime import parse_timestamp, settled_time
 
 if TYPE_CHECKING:
     from eltmaestro_provider.steps.base.step import Outcome, RowStep, Step
@@ -184,7 +185,19 @@ class RunContext(StepContext):
 
     def _wait(self, database: Session | Source, sql: Callable[[], str]) -> None:
         if not self.only_looks and (bounds := UpperBounds(self)) and (writers := database.writers()):
-            bounds.wait(Waiting(writers, self.writer_wait_seconds, self.cancellation, self.tell), sql)
+            waiting = Waiting(
+                writers, self.writer_wait_seconds, self.cancellation, self.tell, self.feeds.can_read_again
+            )
+            self.leave_for_next_run(bounds.wait(waiting, sql), has_marks=bool(bounds.marks))
+
+    def leave_for_next_run(self, still_open: Sequence[OpenTransaction], *, has_marks: bool) -> None:
+        """Keep the checkpoints behind these transactions."""
+        if not still_open:
+            return
+        self.log.warning("Rows may still come from %s, so the next run reads some rows again", holders(still_open))
+        starts = [each.began for each in still_open if each.began]
+        is_dated = len(starts) == len(still_open) and not has_marks
+        self.feeds.hold_back(settled_time(min(starts), self.zone) if is_dated else None)
 
 
 TContext = TypeVar("TContext", bound=StepContext)

@@ -9,7 +9,6 @@ from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.load.delta import NO_NUMBER, UNSEEN_TIME, Delta
 from eltmaestro_provider.load.extract import Extract
@@ -20,13 +19,11 @@ from eltmaestro_provider.platforms.columns import NUMBERS, match_column
 from eltmaestro_provider.platforms.dialect import Dialect, TableName
 from eltmaestro_provider.platforms.writers import Concern, OpenTransaction, Risk, Writers
 from eltmaestro_provider.state.committing import CheckpointWriter
-from eltmaestro_provider.state.load_range import LoadRange
-from eltmaestro_provider.state.position import Position
 from eltmaestro_provider.steps.base.bounds import UpperBounds
 from eltmaestro_provider.steps.base.extracting import Extracting
 from eltmaestro_provider.variables.scope import Value
 from eltmaestro_provider.windows import names
-from eltmaestro_provider.windows.walltime import EPOCH, format_time, settled_time, wall_time
+from eltmaestro_provider.windows.walltime import format_time, wall_time
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.source import Source
@@ -91,12 +88,6 @@ class LateRows:
     def _has_unseen_writers(self) -> bool:
         return not all(writers.are_shown for writers in self._writers.values())
 
-    def _can_read_again(self, load: Load) -> bool:
-        """Whether a window that starts earlier changes no row that is loaded. A shared window is not this task's."""
-        role = self._feed.role
-        keeps_rows = load.mode is Mode.WINDOW or (bool(load.keys) and not (role.combines_rows or role.partial_sums))
-        return keeps_rows and role.sets_start and not role.dates_by_clock and self._feed.node.group is None
-
     # Where the source does not show its writers.
 
     def with_overlap(self, delta: Delta | None) -> Delta | None:
@@ -111,7 +102,9 @@ class LateRows:
             return context
         earlier = wall_time(load_range.start.clock - UNSEEN_TIME, context.zone)
         moved = {name: Value(format_time(earlier)) for name, start in starts.items() if start > earlier}
-        if not (moved and self._can_read_again(load) and self._has_unseen_writers):
+        # A window that other tasks share is not this one's to move.
+        can_move = load.keys and self._feed.node.group is None and context.feeds.can_read_again
+        if not (moved and can_move and self._has_unseen_writers):
             return context
         context.tell(f"The source does not show its open writers, so the rows from {earlier} on are read again")
         return replace(context, resolver=context.resolver.under(moved))
@@ -127,10 +120,9 @@ class LateRows:
                 writers[None] = own
             for at, each in writers.items():
                 sql = partial(extracted_sql, self._context, at) if at else lambda: script
-                waiting = self._waiting(each, self._can_read_again(load))
-                if left := bounds.wait(waiting, sql, partial(self._tables, at)):
-                    self._report(left)
-                    self._checkpoints.load_range = _held_back(self._checkpoints.load_range, left, bool(bounds.marks))
+                waiting = self._waiting(each, self._context.feeds.can_read_again)
+                left = bounds.wait(waiting, sql, partial(self._tables, at))
+                self._context.leave_for_next_run(left, has_marks=bool(bounds.marks))
         if delta and not self._feed.node.has_union:
             for at, each in self._writers.items():
                 delta = self._limited(delta, load, at, each) if each.are_shown else delta
@@ -142,9 +134,6 @@ class LateRows:
 
     def _tables(self, conn_id: str | None) -> list[TableName]:
         return _tables_of(_extracts(self._context, conn_id), self._context.dialect_at(conn_id))
-
-    def _report(self, left: Sequence[OpenTransaction]) -> None:
-        self._context.log.warning("Rows may still come from %s, so the next run reads some rows again", holders(left))
 
     def _limited(self, delta: Delta, load: Load, conn_id: str | None, writers: Writers) -> Delta:
         """A number is read before the wait, since a writer that begins during it may draw one and stay open."""
@@ -158,7 +147,7 @@ class LateRows:
         left = waiting.for_transactions(look, is_dated)
         delay = timedelta(seconds=waiting.seconds)
         if unbounded := [each for each in left if is_number or not each.began or each.risk is Risk.HAS_WRITTEN]:
-            self._report(unbounded)
+            self._context.log.warning("Rows may still come from %s, so the delta does not move", holders(unbounded))
             return replace(delta, is_held=True)
         if left and (now := writers.clock()):
             delay = max(delay, *(now - each.began for each in left if each.began))
@@ -202,14 +191,3 @@ class LateRows:
                 return None
             [(value,)] = source.values(rows.extract.query(rows.conditions, f"max({source.dialect.quote(field.name)})"))
         return Decimal(str(value)) if value is not None and Decimal(str(value)).is_finite() else NO_NUMBER
-
-
-def _held_back(load_range: LoadRange, left: Sequence[OpenTransaction], has_marks: bool) -> LoadRange:
-    """The range, with an end from which the next load finds the rows of these transactions."""
-    starts = [each.began for each in left if each.began]
-    if has_marks or len(starts) < len(left):
-        return replace(load_range, is_narrowed=True)
-    zone = ZoneInfo(load_range.start.zone)
-    safe, end = max(settled_time(min(starts), zone), EPOCH), load_range.end
-    held = end.back_to(Position.at(dict.fromkeys(names.STARTS, safe), zone), load_range.cycle)
-    return replace(load_range, end=replace(held, through=min(end.through, max(safe, load_range.start.through))))
