@@ -54,7 +54,7 @@ OPTIONS = {
         "How long a step waits for a DuckDB file that another process holds.", "3600", kind="integer"
     ),
     "writer_wait_seconds": _option(
-        "How long a windowed read on PostgreSQL waits for transactions that began before the window's end.",
+        "How long a step waits for a source's open transactions, for a replica's replay, or for its clock.",
         "600",
         kind="integer",
     ),

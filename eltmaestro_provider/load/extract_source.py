@@ -32,6 +32,7 @@ class ExtractSource(StreamSource):
         self._window = next((each for each in pushed if each.purpose is Purpose.WINDOW), None)
         self.is_cut = len(pushed) == len(set(ranges))
         if extract.table:
+            self.is_whole_table = True
             self.primary_key, self.key_is_enforced = source.primary_key(extract.table), source.enforces_keys
         super().__init__(source.stream(extract.query(self.conditions)) if pushed else whole, label)
 
@@ -47,8 +48,8 @@ class ExtractSource(StreamSource):
             return None
         wanted = wanted.in_days() if pa.types.is_date(field.type) else wanted
         name, literal = self.source.dialect.quote(field.name), partial(self.source.literal, column=field)
-        inner = wanted.condition(wanted.qualifier + name, literal) if wanted.purpose is Purpose.DELTA else None
-        return Condition(wanted.condition(name, literal), inner)
+        sql = partial(wanted.condition, literal=literal, has_zero_dates=self.source.has_zero_dates)
+        return Condition(sql(name), sql(wanted.qualifier + name) if wanted.purpose is Purpose.DELTA else None)
 
     def has_distinct(self, keys: Sequence[str]) -> bool:
         if self.extract.table or not self.source.enforces_keys or not (table := self.extract.sole_table(keys)):

@@ -21,7 +21,7 @@ from eltmaestro_provider.run.task_window import (
 from eltmaestro_provider.sql.markers import NEW_FILES, WATERMARKS
 from eltmaestro_provider.state.feed import Feed
 from eltmaestro_provider.state.graph import StartFrom
-from eltmaestro_provider.state.ledger.records import Frozen, Run, StepSuccess
+from eltmaestro_provider.state.ledger.records import HELD, Frozen, Run, StepSuccess
 from eltmaestro_provider.state.load_range import LoadRange
 from eltmaestro_provider.state.loaded_through import copies_of
 from eltmaestro_provider.state.position import Position, earliest
@@ -172,7 +172,7 @@ def _group_scope(task: TaskContext, path: StepPath, visited: set[StepPath]) -> T
     feeds: list[Feed] = []
     for member in (member for member in group if call.graph.node(member).tables):
         # A disabled load has no say, but a delete must find its checkpoint in order to move it back.
-        found = list(_feeds_of(task, member, must_open=member in members))
+        found = list(feeds_of(task, member, must_open=member in members))
         feeds += found if member in members else ()
     with task.host.ledger.read() as ledger:
         by_step_scope = [member for member in members if ledger_start(ledger, call.tasks, call.graph, member, frozen)]
@@ -208,7 +208,7 @@ def _coming_loads(task: TaskContext, path: StepPath, visited: set[StepPath]) -> 
             return
 
 
-def _feeds_of(task: TaskContext, path: StepPath, *, must_open: bool) -> Iterator[Feed]:
+def feeds_of(task: TaskContext, path: StepPath, *, must_open: bool) -> Iterator[Feed]:
     try:
         for peer in task.peers(path):
             yield from _starting_feeds(peer)
@@ -245,7 +245,7 @@ def load_range_of(task: TaskContext, feeds: Feeds) -> LoadRange:
     is_whole = frozen.may_count or _reloads_everything(frozen)
     # A keyless append must record what it has added. `begin` has refused any override that could affect it.
     is_whole = is_whole or any(role.has_disjoint_ranges for role in node.tables)
-    return LoadRange(
+    load_range = LoadRange(
         start=start,
         end=end,
         cycle=call.cycle,
@@ -260,6 +260,10 @@ def load_range_of(task: TaskContext, feeds: Feeds) -> LoadRange:
         file_stages=file_stages,
         lowest=feeds.starts.lowest_in(node.file_stages),
     )
+    for record in filter(None, map(task.record_of, node.suppliers)):
+        for safe in record.output.get(HELD, ()):
+            load_range = load_range.held_back(datetime.fromisoformat(safe) if safe else None)
+    return load_range
 
 
 def _reloads_everything(frozen: Frozen) -> bool:

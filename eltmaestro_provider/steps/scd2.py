@@ -103,7 +103,7 @@ class Scd2(Publishing):
 
     def written_tables(self, context: StepContext) -> dict[TableName, Sequence[Column]]:
         tables = (context.platform.parse_table(self.table), self.history_table(context))
-        return dict.fromkeys(filter(None, tables), self._versioning(context).managed(context.platform))
+        return dict.fromkeys(filter(None, tables), self.versioning(context).managed(context.platform))
 
     def shown_statements(self, context: StepContext, load: Load) -> list[str]:
         at = self.changed_at or f"'{context.setting('CURRENT_TIMESTAMP')}'"
@@ -117,9 +117,9 @@ class Scd2(Publishing):
         position = context.feeds.load_range.end
         assert position.clock
         clock = position.clock.astimezone(ZoneInfo(position.zone)).replace(microsecond=0)
-        return versioning_edits(session, load, self._versioning(context), stage, changes, clock)
+        return versioning_edits(session, load, self.versioning(context), stage, changes, clock)
 
-    def _versioning(self, context: StepContext) -> Versioning:
+    def versioning(self, context: StepContext) -> Versioning:
         return Versioning(
             high_date=parse_timestamp(context.platform.high_date),
             valid_from=self.valid_from,
