@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.keys import key_columns
 from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Statement
 from eltmaestro_provider.load.replacing import rows_outside
@@ -17,6 +18,7 @@ from eltmaestro_provider.load.tables import fit_table
 from eltmaestro_provider.platforms.columns import INSTANT, Column
 from eltmaestro_provider.platforms.dialect import Dialect, TableName
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.state.checkpoints import Checkpoint
 
 DELETED_AT = "eltmaestro_deleted_at"
 _DIGEST = "eltmaestro_digest"
@@ -29,6 +31,14 @@ def with_suffix(dialect: Dialect, table: TableName, suffix: str) -> TableName:
         suffix = dialect.fold(f"_{hashlib.sha256(name.encode()).hexdigest()[:8]}") + suffix
         name = name.encode()[: limit - len(suffix)].decode(errors="ignore")
     return replace(table, name=name + suffix)
+
+
+def refuse_rivals(load: Load, rivals: Sequence[Checkpoint]) -> None:
+    for rival in rivals:
+        raise EltError(
+            f"step {rival.step} of job {rival.job} loads {load.table} too, and its rows would be archived",
+            'give each its own table, or say deletes="ignore"; if that job is this one renamed, use formerly=',
+        )
 
 
 def departing_rows(session: Session, load: Load, present: str, columns: Sequence[Column]) -> Stage:

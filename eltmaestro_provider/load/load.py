@@ -80,7 +80,7 @@ class Load:
     """If the rows that the source no longer has go to an archive: the time that they get there."""
     columns: FeedColumns = field(default_factory=FeedColumns)
     """How the input's columns differ from those that the table's rows were loaded with."""
-    backfills: bool = True
+    backfills: bool = False
     primary_key: tuple[str, ...] | None = None
     """If the table mirrors its source: the primary key that it is to have, which may be none."""
     replaces_primary_key: bool = False
@@ -91,6 +91,11 @@ class Load:
         """What the load takes of its input."""
         window = self.window and Range(self.window.column, Purpose.WINDOW, self.window.start, self.window.end)
         return [each for each in (window, self.delta) if each]
+
+    @property
+    def backfilled(self) -> tuple[str, ...]:
+        """The columns that it is to fill in the table's old rows."""
+        return self.columns.unfilled if self.backfills else ()
 
     @property
     def is_repeatable(self) -> bool:

@@ -35,7 +35,7 @@ def with_dropped_columns(session: Session, publication: Publication, rules: Tabl
 def with_unfilled_columns(publication: Publication) -> Publication:
     """An append by key leaves stored rows alone, but for the columns that they never had."""
     load = publication.load
-    if load.mode is not Mode.APPEND or not (load.keys and load.backfills and load.columns.unfilled):
+    if load.mode is not Mode.APPEND or not (load.keys and load.backfilled):
         return publication
     old = [name for name in publication.columns if name.casefold() not in load.columns.unfilled]
     return replace(publication, load=replace(load, mode=Mode.MERGE, order=()), not_updated=old)

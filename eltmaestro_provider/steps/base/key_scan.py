@@ -16,6 +16,8 @@ from eltmaestro_provider.load.tables import conformed
 from eltmaestro_provider.platforms.columns import NUMBERS, Column, match_column, require_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.state.lowest import lowered, lowest_values
+from eltmaestro_provider.state.position import Highest, Position
 
 
 def scan_keys(inlet: Inlet, load: Load, delta: Range, source: RowSource) -> Stage:
@@ -30,7 +32,9 @@ def scan_keys(inlet: Inlet, load: Load, delta: Range, source: RowSource) -> Stag
     return Stage(table, session.columns(table), 0)
 
 
-def missed_rows(session: Session, load: Load, delta: Range, scan: Stage, quarantines: Sequence[TableName]) -> Stage:
+def missed_rows(
+    session: Session, load: Load, delta: Range, scan: Stage, quarantines: Sequence[TableName]
+) -> Stage | None:
     """The scanned rows from before the delta's range that are neither in the table nor left out of it on purpose."""
     platform, column = session.platform, require_column(delta.column, scan.columns, "deltaColumn")
     keys = key_columns(load.keys, scan.columns)
@@ -44,8 +48,16 @@ def missed_rows(session: Session, load: Load, delta: Range, scan: Stage, quarant
         if len(pairs) == len(keys):
             others = conformed(platform, table, [(own, _comparable(own, key)) for own, key in pairs])
             older = strategy_of(platform).lacking(session, f"({older})", others, keys, names)
+        elif table == load.table:
+            return None  # The key is new, so all rows will be read.
     missed = session.stage_own(older)
-    return Stage(missed, [column], session.count(missed))
+    return Stage(missed, [column], count) if (count := session.count(missed)) else None
+
+
+def start_for(session: Session, missed: Stage, start: Position) -> Highest | None:
+    """The value from which a delta reads the missed rows. None if only reading all rows is sure to."""
+    lowest = lowest_values(session, missed.table, missed.columns)
+    return lowered(start, lowest, start).highest if lowest else None
 
 
 def _comparable(stored: Column, arriving: Column) -> Column:

@@ -10,10 +10,11 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.load.archive import refuse_rivals
 from eltmaestro_provider.load.catching_up import guarded_window
+from eltmaestro_provider.load.delta import Delta
 from eltmaestro_provider.load.load import Changes, Load, Mode
 from eltmaestro_provider.load.loader import Prepared, TableLoader
-from eltmaestro_provider.load.publish import with_default_keys
 from eltmaestro_provider.load.quality import RowTest, Tested, run_tests
 from eltmaestro_provider.load.quarantine import Quarantine
 from eltmaestro_provider.load.ranges import Range
@@ -25,16 +26,16 @@ from eltmaestro_provider.platforms.columns import Column, match_column, require_
 from eltmaestro_provider.sql.markers import NEW_FILES
 from eltmaestro_provider.sql.writes import Place
 from eltmaestro_provider.state.committing import Loaded
-from eltmaestro_provider.state.feed import StartOver
 from eltmaestro_provider.state.ledger.records import TestResult, Verdict
-from eltmaestro_provider.state.lowest import lowered, lowest_values
+from eltmaestro_provider.state.lowest import lowest_values
 from eltmaestro_provider.state.position import Highest
 from eltmaestro_provider.steps.base.context import RunContext
 from eltmaestro_provider.steps.base.demand import Demand, Pick
 from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
 from eltmaestro_provider.steps.base.history import FILES_LOADED
+from eltmaestro_provider.steps.base.input_columns import InputColumns
 from eltmaestro_provider.steps.base.input_rows import InputRows, tidying
-from eltmaestro_provider.steps.base.key_scan import missed_rows, scan_keys
+from eltmaestro_provider.steps.base.key_scan import missed_rows, scan_keys, start_for
 from eltmaestro_provider.steps.base.late_rows import LateRows
 from eltmaestro_provider.steps.base.loader_command import inlet_of
 from eltmaestro_provider.steps.base.new_files import NewFiles, incremental_source
@@ -67,6 +68,7 @@ class TargetRun:
         self._scan: Stage | None = None
         self._has_missed_rows = False
         self.quarantine = Quarantine(self.loader, partial(step.row_tests, self.there), step.versioning(self.there))
+        self._input_columns = InputColumns(context, self.loader, keeps_versions=bool(self.quarantine.versioning))
         self._stored: Sequence[Column] = ()
         """The table's columns before the next load."""
         self._failures: list[int] = [0] * len(step.tests)
@@ -85,13 +87,12 @@ class TargetRun:
             return Outcome(receipt.rows, note, output=self._file_count())
         self.loader.load = replace(with_whole_days(self.load, stored), columns=self.feed.position.columns)
         if self.load.archived_at:
-            self._refuse_rivals()
+            refuse_rivals(self.load, context.feeds.rivals(self.feed))
         late = LateRows(context, step.source, self.checkpoints)
         self.delta = late.with_overlap(self.delta)
         self.context = context = late.overlapping(self.load)
         if self.delta:
-            columns = self.load.columns
-            reads_all = columns.has_new_keys or (columns.unfilled and self.load.backfills)
+            reads_all = self.load.columns.has_new_keys or self.load.backfilled
             self.highest = None if reads_all else self.delta.start_of(self.feed)
             self.loader.load = replace(self.load, delta=self.delta.range_from(self.highest))
         if window := self.load.window:
@@ -111,13 +112,6 @@ class TargetRun:
         note += f"; {self.held_back:,} in quarantine" if self.held_back else ""
         return Outcome(self.count, note, output=({"window": bounds} if bounds else {}) | self._file_count())
 
-    def _refuse_rivals(self) -> None:
-        for rival in self.context.feeds.rivals(self.feed):
-            raise EltError(
-                f"step {rival.step} of job {rival.job} loads {self.load.table} too, and its rows would be archived",
-                'give each its own table, or say deletes="ignore"; if that job is this one renamed, use formerly=',
-            )
-
     def _release(self) -> str:
         released = release_rows(self.quarantine, partial(self.step.edits, self.there, self.session))
         self.count += released
@@ -136,8 +130,8 @@ class TargetRun:
 
     def _load_all(self) -> str:
         if (source := incremental_source(self.context, self.load.mode)) is None:
-            if self.load.delta and (self.load.removes_absent or self.load.refuses_absent):
-                self._scan_keys(self.load.delta)
+            if self.delta and self.load.delta and (self.load.removes_absent or self.load.refuses_absent):
+                self._scan_keys(self.delta, self.load.delta)
             self._load_one(None, Loaded(None))
             return ""
         files = NewFiles(self.context, source, self.load, self.feed)
@@ -183,9 +177,8 @@ class TargetRun:
         input_rows = InputRows(self.context, self.step.source, self._demands(self.load, picked))
         with input_rows.row_source() as rows:
             self._fit_to_input(rows)
-            self._follow_columns(rows, is_from_files=picked is not None)
-            unfilled = self.load.columns.unfilled if self.load.backfills else ()
-            refilled = tuple(name for name in unfilled if match_column(name, self._stored))
+            self.loader.load = self._input_columns.follow(rows, self._stored, is_from_files=picked is not None)
+            refilled = tuple(name for name in self.load.backfilled if match_column(name, self._stored))
             loaded = replace(loaded, columns=self.load.columns, refilled=refilled)
             stage = self._written_or_staged(rows, loaded)
         if stage:
@@ -218,25 +211,6 @@ class TargetRun:
             rows.key_is_enforced = False
         usable = (order for order in orders if all(match_column(each.column, columns) for each in order))
         self.loader.load = replace(self.load, order=next(usable, self.load.order))
-
-    def _follow_columns(self, rows: RowSource, *, is_from_files: bool) -> None:
-        """Raises StartOver if old rows must be read again, for a column that they lack."""
-        load, arriving, before = self.load, rows.columns(self.loader.inlet), self.load.columns
-        keyed = with_default_keys(self.session, load, arriving, rows.primary_key)
-        columns = before.following(arriving, keyed.keys if load.mode is not Mode.OVERWRITE else (), self._stored)
-        if columns.has_new_keys and not (columns.former_keys or before.keys) and self.feed.role.has_other_feeds:
-            columns = replace(columns, has_new_keys=False)  # The table's rows are those of feeds with other keys.
-        if is_from_files and not columns.has_new_keys:
-            columns = replace(columns, unfilled=())  # The files that are loaded already lack the column too.
-        if dropped := [name for name in columns.dropped if name not in before.dropped]:
-            self.context.log.warning("The input no longer has %s, which is NULL from now on", ", ".join(dropped))
-        if not is_from_files and self.context.feeds.plan_backfill(self.feed, columns, is_delta=bool(load.delta)):
-            self.context.log.info("The input has new columns or keys, so all its rows are read once")
-            raise StartOver
-        has_other_key = columns.has_new_keys or (bool(before.keys) and before.keys != columns.keys)
-        self.loader.load = replace(
-            load, columns=columns, replaces_primary_key=has_other_key and load.primary_key is not None
-        )
 
     def _written_or_staged(self, rows: RowSource, loaded: Loaded) -> Stage | None:
         """None if the rows have gone straight into the table."""
@@ -284,24 +258,18 @@ class TargetRun:
             loaded = replace(loaded, lowest=lowest_values(self.session, stage.table, stage.columns))
         return replace(loaded, rows=self.count + count, highest=self.highest)
 
-    def _scan_keys(self, taken: Range) -> None:
+    def _scan_keys(self, delta: Delta, taken: Range) -> None:
         """Read every key, and move the delta's start back to the oldest row that the table lacks."""
         whole, inlet = replace(self.load, delta=None), self.loader.inlet
         with InputRows(self.context, self.step.source, self._demands(whole, None)).row_source() as source:
             self._scan = scan_keys(inlet, self.load, taken, source)
-        if not (self.delta and self.highest and self.load.removes_absent) or self.delta.reload:
+        if not (self.highest and self.load.removes_absent) or delta.reload:
             return
-        if not all(match_column(key, self._stored) for key in self.load.keys):
-            return  # The key is new, so all rows will be read.
-        quarantines = [test.quarantine for test in self.step.row_tests(self.there, None) if test.quarantine]
-        if (missed := missed_rows(self.session, self.load, taken, self._scan, quarantines)).count:
+        quarantines = [table.name for table in self.quarantine.tables()]
+        if missed := missed_rows(self.session, self.load, taken, self._scan, quarantines):
             self.context.log.info("The table lacks %d rows from before the delta, so it goes back", missed.count)
-            lowest, own = (
-                lowest_values(self.session, missed.table, missed.columns),
-                replace(self.feed.start, highest=self.highest),
-            )
-            start = lowered(own, lowest, own).highest if lowest else None
-            self.loader.load, self._has_missed_rows = replace(self.load, delta=self.delta.range_from(start)), True
+            start = start_for(self.session, missed, replace(self.feed.start, highest=self.highest))
+            self.loader.load, self._has_missed_rows = replace(self.load, delta=delta.range_from(start)), True
 
     def _tested(self, stage: Stage, tests: Sequence[RowTest]) -> Tested:
         tested = run_tests(self.session, self.load, stage, tests, self.quarantine.versioning)
