@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from functools import partial
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.columns import INSTANT, NUMBERS, TIMES, Column, Family
 from eltmaestro_provider.platforms.platform import Platform
+from eltmaestro_provider.platforms.retyping import recoverable
 from eltmaestro_provider.platforms.session import DatabaseError, Session
 
+REMEDY = "change the column's type, or convert the value in a query"
 _SHOWN_LENGTH = 60
+_EXACT = (Family.INTEGER, Family.DECIMAL)
+_LONGEST_CHECKED_SCALE = 38
 
 
 def converted(platform: Platform, value: str, source: Column, target: Column) -> str:
     """SQL for the value in the target's type."""
-    if source.type == target.type:
-        return value
-    if source.family is Family.FLOAT and target.family is Family.DECIMAL:
-        # A direct cast keeps only 15 digits in PostgreSQL, and shows the binary fraction elsewhere.
-        value, source = platform.as_text(value, source), platform.column(source.name, "text")
-    return platform.converted(value, source, target)
+    return platform.stored_as(value, source, target)
 
 
 def is_widening(narrow: Column, wide: Column) -> bool:
     """Whether the second type holds every value of the first, and more."""
+    if narrow.item and wide.item:
+        return always_fits(narrow, wide) and is_widening(narrow.item, wide.item)
     return (
         narrow.family is not Family.NULL
         and always_fits(narrow, wide)
@@ -37,8 +40,13 @@ def always_fits(source: Column, target: Column) -> bool:
     families = (source.family, target.family)
     if source.type == target.type or source.family is Family.NULL:
         return True
+    if source.item and target.item:
+        return target.type.endswith("[]") and always_fits(source.item, target.item)
     if target.family is Family.TEXT:
-        return target.size is None or (source.family is Family.TEXT and (source.size or math.inf) <= target.size)
+        if target.size is None:
+            return True
+        is_padded_alike = source.is_padded or not target.is_padded
+        return source.family is Family.TEXT and (source.size or math.inf) <= target.size and is_padded_alike
     if source.family in NUMBERS and target.family in NUMBERS:
         return _number_fits(source, target)
     if source.family in (Family.TIMESTAMP, Family.ZONED) and target.family in (Family.TIMESTAMP, Family.ZONED):
@@ -60,44 +68,123 @@ def _number_fits(source: Column, target: Column) -> bool:
 
 
 def require_fit(session: Session, table: str, source: Column, target: Column) -> None:
-    value = session.platform.quote(source.name)
-    may_hold_null = target.refuses_null and not source.refuses_null
-    if may_hold_null and session.ask(f"SELECT 1 FROM {table} WHERE {value} IS NULL LIMIT 1"):
-        raise EltError(f"NULL does not fit column {target.name} ({target.type})", "let it take NULL, or give a value")
-    if always_fits(source, target):
+    """For a conversion that the job has asked for, so that 007 may become 7."""
+    require_no_null(session, table, source, target)
+    if cause := misfit(session, table, source, target):
+        raise EltError(cause, REMEDY)
+
+
+def require_no_null(session: Session, table: str, source: Column, target: Column, known_nulls: int = 0) -> None:
+    if not target.refuses_null:
         return
-    shown = session.platform.as_text(value, source)
-    changed = _changed(session, value, source, target)
-    remedy = "change the column's type, or convert the value in a query"
-    try:
-        misfit = session.ask(f"SELECT {shown} FROM {table} WHERE {value} IS NOT NULL AND ({changed}) LIMIT 1")
-    except DatabaseError as error:
-        raise EltError(f"a value does not fit column {target.name} ({target.type}): {error.cause}", remedy) from None
-    if misfit:
+    nulls = f"SELECT 1 FROM {table} WHERE {session.platform.quote(source.name)} IS NULL LIMIT 1"
+    if known_nulls or (not source.refuses_null and session.ask(nulls)):
+        raise EltError(f"NULL does not fit column {target.name} ({target.type})", "let it take NULL, or give a value")
+
+
+def misfit(session: Session, table: str, source: Column, target: Column, *, keeps_spelling: bool = False) -> str | None:
+    """Names a value of the table that would not read back from the target's type. The transaction can go on.
+
+    With `keeps_spelling`, a text such as 02134 or +4915112345 is a code, and fits no type of number.
+    """
+    if always_fits(source, target):
+        return None
+    platform, value = session.platform, session.platform.quote(source.name)
+    changed = platform.true_on_error(_changed(session, keeps_spelling, value, source, target))
+    shown, place = platform.as_text(value, source), f"column {target.name} ({target.type})"
+
+    def first(rows: str, condition: str) -> list[str]:
+        with recoverable(session):
+            found = session.ask(f"SELECT {shown} FROM {rows} WHERE {value} IS NOT NULL AND ({condition}) LIMIT 1")
         # A long value is not shown in part: half a secret could not be masked.
-        text = misfit[0][0]
-        shown = repr(text) if len(text) <= _SHOWN_LENGTH else f"of {len(text)} characters"
-        raise EltError(f"the value {shown} does not fit column {target.name} ({target.type})", remedy)
+        return [repr(text) if len(text) <= _SHOWN_LENGTH else f"of {len(text)} characters" for (text,) in found]
+
+    try:
+        return next((f"the value {text} does not fit {place}" for text in first(table, changed)), None)
+    except DatabaseError as error:
+        cause = error.cause
+    # An overflow's message seldom has the number, which is then the largest or the smallest.
+    for end in ("max", "min") if source.family in NUMBERS else ():
+        extreme = f"(SELECT {end}({value}) AS {value} FROM {table}) AS extreme"
+        try:
+            first(extreme, changed)
+        except DatabaseError:
+            for text in first(extreme, "1 = 1"):
+                return f"the value {text} does not fit {place}: {cause}"
+    return f"a value does not fit {place}: {cause}"
 
 
-def _changed(session: Session, value: str, source: Column, target: Column) -> str:
+def _changed(session: Session, keeps_spelling: bool, value: str, source: Column, target: Column) -> str:
     """SQL that is true, or fails, for a value that conversion would change."""
+    platform = session.platform
+    if always_fits(source, target):
+        return "1 = 0"
+    own = platform.changes(value, source, target, partial(_changed, session, keeps_spelling))
+    conditions = [own or _reads_back_otherwise(session, value, source, target)]
+    if source.family in (Family.TEXT, Family.JSON):
+        text = platform.as_text(value, source)
+        conditions += filter(None, (platform.matches(f"lower({text})", each) for each in _lossy_spellings(target)))
+        if keeps_spelling and target.family in NUMBERS:
+            conditions.append(_is_code(platform, text))
+    return " OR ".join(f"({condition})" for condition in conditions)
+
+
+def _reads_back_otherwise(session: Session, value: str, source: Column, target: Column) -> str:
     platform, text = session.platform, session.platform.column("", "text")
     stored, value_text = converted(platform, value, source, target), platform.as_text(value, source)
     if target.family is Family.TEXT:
-        return f"{platform.stored_length(value_text, target)} > {target.size}"
+        length = platform.stored_length(value_text, target)
+        if not target.is_padded:
+            return f"{length} > {target.size}"
+        # Spaces at the end cannot be told from the padding, unless the text needs none.
+        ends_in_space = f"{platform.stored_length(f'rtrim({value_text})', target)} < {length}"
+        return f"{length} > {target.size} OR ({length} < {target.size} AND {ends_in_space})"
+    if source.family in NUMBERS and target.is_boolean:
+        return f"{value} <> 0 AND {value} <> 1"
+    if source.is_boolean and target.family in NUMBERS:
+        return f"{stored} IS NULL"
     if source.family is Family.INTEGER and target.family is Family.INTEGER:
         return f"{stored} <> {value}"
-    if target.family in NUMBERS and source.family in (*NUMBERS, Family.TEXT):
+    if target.family in NUMBERS and source.family in (*NUMBERS, Family.TEXT, Family.JSON):
         # The texts are compared, so that 0.1 fits a float, and the doubles too, for what no decimal can hold.
         readers = (session.exact_number, lambda sql: platform.as_type(sql, text, "double precision"))
-        return " OR ".join(
+        differences = [
             f"{read(platform.as_text(stored, target))} IS DISTINCT FROM {read(value_text)}" for read in readers
-        )
+        ]
+        if source.family is Family.DECIMAL and target.family in _EXACT:
+            # Both readers may lack the last of many digits.
+            differences.append(f"{platform.converted(stored, target, source)} <> {value}")
+        return " OR ".join(differences)
     if target.family in TIMES and source.family in (Family.TEXT, Family.ZONED):
         # An instant in a repeated hour does not come back from a wall time, so its wall time is what is compared.
-        like = INSTANT if source.family is Family.TEXT else "timestamp"
+        like = "timestamp" if source.family is Family.ZONED else INSTANT
         return f"{platform.as_type(stored, target, like)} <> {platform.as_type(value, source, like)}"
     if source.family in (Family.TEXT, Family.JSON) or target.family is Family.JSON:
         return f"{stored} IS NULL"
     return f"{platform.as_text(platform.converted(stored, target, source), source)} <> {value_text}"
+
+
+def _lossy_spellings(target: Column) -> Iterator[str]:
+    """Patterns for lower-case texts of which the type's parser drops a part, so that no comparison could show it."""
+    if target.family in _EXACT and 0 <= (scale := target.digits[1]) <= _LONGEST_CHECKED_SCALE:
+        yield f"[.][0-9]{{{int(scale)}}}0*[1-9][0-9]* *$"
+    if target.family in TIMES or target.is_clock:
+        digits = max(target.second_digits, 6)
+        yield f"[.][0-9]{{{digits}}}0*[1-9]"
+    if target.family in TIMES:
+        yield "now|today|tomorrow|yesterday"
+    if target.is_clock and target.kind.startswith("time") and "with time zone" not in target.kind:
+        yield "[0-9][-/][0-9]|[0-9m] *[-+z]|[a-z]{3}"  # It has a date or a zone.
+
+
+def _is_code(platform: Platform, text: str) -> str:
+    """Whether a text that parses as a number has more to it: zeros before it, a telephone's plus, or underscores."""
+    if matched := platform.matches(text, "^ *[-+]?0[0-9A-DF-Za-df-z]|^ *[+][^.]*$|_"):
+        return matched
+    digits = f"lower(rtrim({text}))"
+    conditions = [
+        " AND ".join([f"{digits} LIKE '{zero}_%'", *(f"{digits} NOT LIKE '{zero}{mark}%'" for mark in ".e")])
+        for zero in ("0", "-0", "% 0")
+    ]
+    conditions.append(f"{digits} LIKE '%+%' AND {digits} NOT LIKE '%.%' AND {digits} NOT LIKE '%e%'")
+    return " OR ".join(f"({each})" for each in conditions)

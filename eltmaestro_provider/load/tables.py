@@ -1,4 +1,4 @@
-"""Making a table ready for staged rows: creating it, adding columns, and seeing that every value fits."""
+"""Making a table ready for staged rows: creating it, adding and retyping columns, and seeing that every value fits."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.fit import converted, is_widening, require_fit
+from eltmaestro_provider.load.fit import converted
 from eltmaestro_provider.load.load import DELETED, Changes, Load
+from eltmaestro_provider.load.own_columns import note_columns, note_new_table, without_values
 from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.load.widening import Pairs, Widening
 from eltmaestro_provider.platforms.columns import Column, Family, match_column, require_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.state.checkpoint_store import lock_name
+from eltmaestro_provider.transfer.signals import Inferred
 
 log = logging.getLogger(__name__)
-
-Pairs = Sequence[tuple[Column, Column]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,23 @@ def storable(platform: Platform, column: Column) -> Column:
     return platform.column("", "text").named(column.name) if column.family is Family.NULL else column
 
 
-def create_table(session: Session, load: Load, columns: Sequence[Column], changes: Changes) -> None:
+def create_table(
+    session: Session, load: Load, columns: Sequence[Column], changes: Changes, empty: Sequence[Column] | None = None
+) -> None:
+    """`empty` are the columns that no value has come for. By default, those in which a file's reader found none."""
     session.create_schema(load.table)
-    columns = list(map(session.platform.with_room, columns))
+    if empty is None:
+        empty = [c for c in columns if c.family is Family.NULL or load.inferred(c.name) is Inferred.NOTHING]
+    columns = [session.platform.with_room(storable(session.platform, column)) for column in columns]
     keys = [column.name for key in load.keys if (column := match_column(key, columns))]
     session.execute(session.platform.creation(load.template, load.table, columns, keys))
     changes.created.append(load.table)
+    note_new_table(session, load, empty)
+
+
+def may_retype(session: Session, load: Load, given: Sequence[Column], stored: Sequence[Column]) -> bool:
+    """Whether the table's columns, one for each that is given, might change for the rows, which must then be staged."""
+    return any(map(Widening(session, load).needs_stage, given, stored))
 
 
 def fit_table(session: Session, load: Load, stage: Stage, changes: Changes, managed: Sequence[Column] = ()) -> Fitted:
@@ -53,43 +65,43 @@ def fit_table(session: Session, load: Load, stage: Stage, changes: Changes, mana
     if not session.holds(name := lock_name(session, load.table)):  # Whoever took the lock has settled the table.
         session.lock(name)
         session.settle(load.table)
-    wanted = [storable(session.platform, column) for column in (*stage.columns, *managed)]
-    stored = session.columns(load.table)
+    stored, widening = session.columns(load.table), Widening(session, load)
     if not stored:
-        create_table(session, load, wanted, changes)
-    if not stored or _alter(session, load, wanted, stored, managed):
+        create_table(session, load, [*stage.columns, *managed], changes, _empty_texts(session, stage, stage.columns))
         stored = session.columns(load.table)
+    for column in managed:
+        if not match_column(column.name, stored):
+            raise EltError(f"{load.table} has no column {column.name}", "add it, or give the step the name it has")
+    if new := [column for column in stage.columns if not match_column(column.name, stored)]:
+        _add_columns(session, load, new)
+        stored = session.columns(load.table)
+        added = [require_column(column.name, stored, "the target") for column in new]
+        note_columns(load, widening.chosen, added, _empty_texts(session, stage, new))
+    pairs = _paired(stage, stored)
+    if widening.fit(stage.table, pairs):
+        pairs = _paired(stage, session.columns(load.table))
+    return Fitted(pairs, conformed(session.platform, stage.table, pairs, [DELETED] if load.delete_when else []))
+
+
+def _empty_texts(session: Session, stage: Stage, columns: Sequence[Column]) -> list[Column]:
+    return without_values(session, stage.table, [c for c in columns if c.family in (Family.TEXT, Family.NULL)])
+
+
+def _add_columns(session: Session, load: Load, columns: Sequence[Column]) -> None:
+    platform = session.platform
+    for column in (platform.with_room(storable(platform, each)) for each in columns):
+        log.info("Adding column %s (%s) to %s", column.name, column.type, load.table)
+        tokens = {"COLUMN_NAME": platform.quote(column.name), "DATA_TYPE": column.type}
+        session.execute(load.template("QUERY_ADD_COLUMN", TARGET=platform.table(load.table), **tokens))
+
+
+def _paired(stage: Stage, stored: Sequence[Column]) -> Pairs:
     pairs = [(column, require_column(column.name, stored, "the target")) for column in stage.columns]
     fed_by: dict[str, str] = {}
     for source, target in pairs:
         if fed_by.setdefault(target.name, source.name) != source.name:
             raise EltError(f"both {fed_by[target.name]} and {source.name} match column {target.name}", "rename one")
-        require_fit(session, session.platform.table(stage.table), source, target)
-    return Fitted(pairs, conformed(session.platform, stage.table, pairs, [DELETED] if load.delete_when else []))
-
-
-def _alter(
-    session: Session, load: Load, wanted: Sequence[Column], stored: Sequence[Column], managed: Sequence[Column]
-) -> bool:
-    """Whether the table needed a change."""
-    is_altered = False
-    for column in wanted:
-        existing = match_column(column.name, stored)
-        if existing is None and column in managed:
-            raise EltError(f"{load.table} has no column {column.name}", "add it, or give the step the name it has")
-        if existing is None:
-            template, column = "QUERY_ADD_COLUMN", session.platform.with_room(column)
-            log.info("Adding column %s (%s) to %s", column.name, column.type, load.table)
-        elif load.widens and is_widening(existing, column):
-            template = "QUERY_ALTER_COLUMN"
-            log.info("Widening column %s of %s from %s to %s", existing.name, load.table, existing.type, column.type)
-        else:
-            continue
-        name = session.platform.quote((existing or column).name)
-        tokens = {"TARGET": session.platform.table(load.table), "COLUMN_NAME": name, "DATA_TYPE": column.type}
-        session.execute(load.template(template, **tokens))
-        is_altered = True
-    return is_altered
+    return pairs
 
 
 def conformed(platform: Platform, table: TableName, pairs: Pairs, also: Sequence[str] = ()) -> str:

@@ -32,6 +32,8 @@ NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT)
 TIMES = (Family.DATE, Family.TIMESTAMP, Family.ZONED)
 _INTEGER_DIGITS = {"tiny": 3, "small": 5, "ubig": 20, "big": 19, "huge": 39}
 _PARAMETERS = re.compile(r"\((\d+)(?:,\s*(-?\d+))?\)")
+_ARRAY = re.compile(r"(.*)\[\d*\]", re.DOTALL)
+_NAME_BYTES = 63
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,33 @@ class Column:
     @property
     def size(self) -> int | None:
         """A text's length or a number's precision, where the type states one."""
+        if self.kind == "name":
+            return _NAME_BYTES
         return int(match[1]) if (match := _PARAMETERS.search(self.kind)) else None
+
+    @property
+    def bare_type(self) -> str:
+        """Without a length or a precision."""
+        return _PARAMETERS.sub("", self.type)
+
+    @property
+    def item(self) -> Column | None:
+        """The type of the items, where this is an array's in PostgreSQL's spelling."""
+        return Column(self.name, match[1]) if (match := _ARRAY.fullmatch(self.type)) else None
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.kind == "boolean"
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether it fills a text with spaces, which are then no part of its value."""
+        return self.kind.startswith(("character(", "bpchar"))
+
+    @property
+    def is_clock(self) -> bool:
+        """Whether it is a time of day or an interval."""
+        return self.item is None and re.match(r"(?:time|interval)\b", self.kind) is not None
 
     @property
     def is_double(self) -> bool:

@@ -75,6 +75,9 @@ class DriverPlatform(Platform):
         matches = ((re.fullmatch(pattern, native), like) for pattern, like in self.likes.items())
         return Column(name, native, next((match.expand(like) for match, like in matches if match), ""))
 
+    def decimal(self, name: str, digits: int, scale: int) -> Column:
+        return self.native_column(self.stored_name(name), f"NUMERIC({digits},{scale})")
+
     def text_type(self, longest: int, text_columns: int) -> str:
         """For one of so many columns in a new table. It is the longest type, if none holds the longest value."""
         return self.types["text"]

@@ -29,8 +29,4 @@ def _text_fits(source: Column, target: Column) -> bool:
         return False  # It cuts a text at 63 bytes.
     if source.family is not Family.TEXT:
         return source.family in (Family.INTEGER, Family.JSON) and target.size is None
-    return (source.size or math.inf) <= (target.size or math.inf) and (is_padded(target) or not is_padded(source))
-
-
-def is_padded(column: Column) -> bool:
-    return column.type.startswith(("character(", "bpchar"))
+    return (source.size or math.inf) <= (target.size or math.inf) and source.is_padded == target.is_padded

@@ -14,16 +14,19 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from eltmaestro_provider.platforms.columns import Column
+from eltmaestro_provider.platforms.columns import NUMBERS, Column, Family
 from eltmaestro_provider.platforms.dialect import Dialect, SessionRequest, TableName
 
 if TYPE_CHECKING:
     from eltmaestro_provider.platforms.replacement import Replacement
+    from eltmaestro_provider.platforms.retyping import Retyper
     from eltmaestro_provider.platforms.session import Session
     from eltmaestro_provider.platforms.source import Scalar
 
 Setting = Callable[..., str]
 """Takes the name of a value of system.cfg and then, by keyword, the tokens to fill."""
+Changed = Callable[[str, Column, Column], str]
+"""Takes SQL for a value, its column and another, and gives SQL that is true if the other would change the value."""
 
 
 class Transactions(Enum):
@@ -51,6 +54,12 @@ class Capabilities:
     nests_ctes: bool = True
     """Whether a subquery may start with WITH."""
     deletes_take_alias: bool = True
+    has_savepoints: bool = False
+    """Whether a transaction needs one to go on after an error."""
+    retypes_empty_columns: bool = False
+    """Whether a column that holds only NULLs can be given any type."""
+    replaces_empty_columns: bool = False
+    """Whether that takes dropping the column and adding it again."""
 
 
 class Platform(Dialect):
@@ -98,6 +107,10 @@ class Platform(Dialect):
             else Column(self.stored_name(name), like)
         )
 
+    def decimal(self, name: str, digits: int, scale: int) -> Column:
+        """For `typed_nulls` and `creation`. The catalog may spell its type in another way."""
+        return Column(self.stored_name(name), f"DECIMAL({digits},{scale})")
+
     def stored_name(self, name: str) -> str:
         """A plain lower-case name from elsewhere is stored so that it needs no quotes here."""
         return self.fold(name) if name.isascii() and name.isidentifier() and name.islower() else name
@@ -109,6 +122,39 @@ class Platform(Dialect):
     def converted(self, value_sql: str, source: Column, target: Column) -> str:
         """SQL for a conversion between two columns' types. It may round or cut, since loads check for that."""
         return f"CAST({value_sql} AS {target.type})"
+
+    def stored_as(self, value_sql: str, source: Column, target: Column) -> str:
+        """`converted`, by way of a third type where the direct cast is missing or would lose digits."""
+        if source.type == target.type:
+            return value_sql
+        is_number = source.family in NUMBERS
+        if (source.family, target.family) == (Family.FLOAT, Family.DECIMAL):
+            # A direct cast keeps only 15 digits in PostgreSQL, and shows the binary fraction elsewhere.
+            value_sql, source = self.as_text(value_sql, source), self.column("", "text")
+        elif Family.JSON in (source.family, target.family) and any(
+            each.family in NUMBERS or each.is_boolean for each in (source, target)
+        ):
+            value_sql, source = self.as_text(value_sql, source), self.column("", "text")
+        elif (is_number and target.is_boolean) or (source.is_boolean and target.family in NUMBERS):
+            value_sql, source = self.as_type(value_sql, source, "integer"), self.column("", "integer")
+        return self.converted(value_sql, source, target)
+
+    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+        """SQL that is true, or fails, for a value that a type of its own would change. None for the common types."""
+        return None
+
+    def true_on_error(self, condition: str) -> str:
+        """Where an error would spoil the transaction for good: the condition, but true in place of an error."""
+        return condition
+
+    def matches(self, text_sql: str, pattern: str) -> str | None:
+        """A condition that part of a text matches a POSIX regular expression. None if the platform has none."""
+        return None
+
+    def retyper(self, session: Session, table: TableName) -> Retyper:
+        from eltmaestro_provider.platforms.retyping import Retyper
+
+        return Retyper(session, table)
 
     def as_type(self, value_sql: str, source: Column, like: str) -> str:
         """Between a wall time and an instant, the job's zone applies."""

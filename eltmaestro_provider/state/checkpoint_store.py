@@ -58,7 +58,7 @@ _INDEXES = (
     "table_name, feed_key, item_name, entry_number",
     "run_uuid, feed_key, item_name",
 )
-_IS_ENTRY = f"entry_kind NOT IN ('{Kind.FILE}', '{Kind.PIECE}')"
+_IS_ENTRY = f"entry_kind NOT IN ('{Kind.FILE}', '{Kind.PIECE}', '{Kind.TYPES}')"
 
 
 def table_identity(session: Session, table: TableName) -> str:
@@ -198,6 +198,26 @@ class CheckpointStore:
         count, latest = self.session.ask(f"SELECT {items} FROM {self._files_of(origin)}")[0]
         return int(count or 0), latest if latest and latest != NOTHING else None
 
+    def types_entry(self) -> tuple[int, int, dict[str, Any]]:
+        """The serial number of the table's latest record of types, that of its latest void, and the record."""
+        if not self.exists:
+            return 0, 0, {}
+        own = self._where(f"entry_kind = '{Kind.TYPES}' AND feed_key = {self._text(self._exact_name)}")
+        voids = self._where(f"entry_kind = '{Kind.VOID}'")
+        items = "entry_kind, entry_number, try_number, entry_json"
+        found = self.session.ask(
+            f"SELECT {items} FROM {own} AND try_number IN (SELECT max(try_number) FROM {own}) UNION ALL "
+            f"SELECT {items} FROM {voids} AND entry_number IN (SELECT max(entry_number) FROM {voids})"
+        )
+        void = max((int(number) for kind, number, _, _ in found if kind == Kind.VOID), default=0)
+        records = ((int(serial), void, self._json(text)) for kind, _, serial, text in found if kind == Kind.TYPES)
+        return next(records, (0, void, {}))
+
+    @property
+    def _exact_name(self) -> str:
+        """Tables whose names differ only by letter case have columns of their own."""
+        return digest_of(self.table and str(self.session.full_name(self.table)))
+
     @property
     def _not_void(self) -> str:
         voids = self._where(f"entry_kind = '{Kind.VOID}'")
@@ -291,8 +311,7 @@ class CheckpointStore:
         with self.session.exclusively(_lock_of(self.identity)):
             if self.table:
                 self.session.settle(self.table)
-            if not self.uses_one_table:
-                self._create()
+            self._create()  # Inside the load's transaction, that would keep other first loads waiting.
             if self.table and self._notes_intents:
                 self._settle_intent(self.table)
             yield
@@ -330,6 +349,15 @@ class CheckpointStore:
             # A kill between two statements must not leave a checkpoint with only some of its files.
             intent = replace(first, kind=Kind.INTENT, count_before=self.session.count(self.table))
             statements = [*_in_statements([*self._encoded(intent), *of_files]), *_in_statements(rows)]
+        self._insert(statements)
+
+    def add_types_entry(self, serial: int, record: Mapping[str, Any]) -> None:
+        """It is no commit of rows, so it has the number 0, and its own serial number in `try_number`."""
+        self._create()
+        entry = Checkpoint(kind=Kind.TYPES, feed=self._exact_name, attempt=serial)
+        self._insert(_in_statements(self._rows(entry, NOTHING, NOTHING, json.dumps(record))))
+
+    def _insert(self, statements: Iterable[Sequence[str]]) -> None:
         for some in statements:
             self.session.run(f"INSERT INTO {self._entries} ({', '.join(_COLUMNS)}) VALUES {', '.join(some)}")
 

@@ -31,6 +31,8 @@ class Kind(StrEnum):
     CANCELLED = "cancelled"
     PIECE = "piece"
     """Part of a text that is too long for its column."""
+    TYPES = "types"
+    """The columns whose types a load chose."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ class FileTable(ABC):
     """Several files under one schema, which may be a guess until it is settled."""
 
     schema: pa.Schema
+    infers_types = False
 
     @abstractmethod
     def batches(self, sources: Sequence[InputFile]) -> Iterator[tuple[InputFile, pa.RecordBatch]]:
@@ -23,6 +24,9 @@ class FileTable(ABC):
 
     def settle(self) -> None:  # noqa: B027
         """Make the schema final."""
+
+    def keep_json(self, keys: Collection[str]) -> None:  # noqa: B027
+        """Where the format has JSON values, give these columns as JSON, even if none of their values is nested."""
 
     def row_count(self, sources: Sequence[InputFile]) -> int | None:
         return None

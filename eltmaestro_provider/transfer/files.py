@@ -15,6 +15,7 @@ from eltmaestro_provider.transfer.input_file import InputFile
 from eltmaestro_provider.transfer.json_file import JsonFile
 from eltmaestro_provider.transfer.options import FileFormat, FileOptions
 from eltmaestro_provider.transfer.parquet_table import ParquetTable
+from eltmaestro_provider.transfer.signals import Inferred
 from eltmaestro_provider.transfer.stream import Stream
 from eltmaestro_provider.transfer.text_table import TextTable
 
@@ -37,6 +38,16 @@ class FileStream(Stream):
         if any(field.name.casefold() == self._name_column.casefold() for field in fields):
             raise EltError(f"the files have a column {self._name_column} of their own", "change fileNameColumn=")
         return pa.schema([*fields, pa.field(self._name_column, pa.string())])
+
+    def inferred(self, name: str) -> Inferred | None:
+        if not self._table.infers_types:
+            return None
+        kind = next((field.type for field in self._table.schema if field.name.casefold() == name.casefold()), None)
+        return Inferred.NOTHING if kind == pa.null() else Inferred.JSON if kind == pa.json_() else Inferred.VALUES
+
+    def keep_json(self, names: Collection[str]) -> None:
+        """These casefolded names are of columns that hold JSON, where the string "12" must not become a number."""
+        self._table.keep_json(names)
 
     def only(self, files: Sequence[StoredFile]) -> FileStream:
         """Some of the files, under the final types of all of them. It never raises Retyped."""

@@ -90,6 +90,9 @@ class ColumnProfile:
             return False
         return self._has_padded_fraction or COMMA.is_evident(self._shapes)
 
+    def keep_json(self) -> None:
+        self._nested = True
+
     def can_learn(self, cells: Cells) -> bool:
         if self._as_text or self._nested or cells.text.null_count == len(cells.text):
             return False

@@ -24,6 +24,8 @@ _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class JsonFile(TextFile):
+    has_json_values = True
+
     def __init__(self, source: InputFile, encoding: str) -> None:
         self.source, self._encoding = source, encoding
         self.names = {}

@@ -1,9 +1,19 @@
-"""What a stream raises that its reader may act on. Kept free of pyarrow, which a load within a platform never needs."""
+"""What a stream tells its reader, or raises. Kept free of pyarrow, which a load within a platform never needs."""
 
 from __future__ import annotations
 
+from enum import IntEnum, auto
+
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.storage.store import StoredFile
+
+
+class Inferred(IntEnum):
+    """What was found in a column whose type comes from its values. Of several inputs, the highest counts."""
+
+    NOTHING = auto()
+    VALUES = auto()
+    JSON = auto()
 
 
 class Retyped(Exception):

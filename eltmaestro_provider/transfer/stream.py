@@ -17,6 +17,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from eltmaestro_provider.transfer.signals import Inferred
+
 MEASURED = {b"eltmaestro.measured": b"true"}
 
 
@@ -44,6 +46,10 @@ class Stream(ABC):
     def outline(self) -> pa.Schema:
         """The names and kinds of type, without such a pass."""
         return self.schema
+
+    def inferred(self, name: str) -> Inferred | None:
+        """None if the source states its types. A name that the stream lacks may be computed from its columns."""
+        return None
 
     @abstractmethod
     def _batches(self) -> Iterator[pa.RecordBatch]:

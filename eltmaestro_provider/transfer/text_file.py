@@ -56,6 +56,7 @@ class TextFile(ABC):
     names: dict[str, str]
     """By key. A file without a header adds to them as it is read."""
     suggests_decimal_commas = False
+    has_json_values = False
 
     @abstractmethod
     def pieces(self, shortcuts: Shortcuts) -> Generator[Piece]: ...

@@ -31,9 +31,12 @@ SAMPLE_VALUES = 100_000
 
 
 class TextTable(FileTable):
+    infers_types = True
+
     def __init__(self, files: Sequence[TextFile], options: FileOptions, text_columns: Collection[str]) -> None:
         self._files = {file.source: file for file in files}
         self._options, self._text_columns = options, text_columns
+        self._json_columns: Collection[str] = ()
         self._profiles: dict[str, ColumnProfile] = {}
         self._conversions: dict[str, Conversion] = {}
         self._shortcuts: dict[str, Shortcut] = {}
@@ -51,6 +54,15 @@ class TextTable(FileTable):
         if not self._settled:
             with closing(self._pieces(self._files.values())) as pieces:
                 self._settle_with(pieces)
+
+    def keep_json(self, keys: Collection[str]) -> None:
+        if not all(file.has_json_values for file in self._files.values()):
+            return
+        self._json_columns, conversions = keys, dict(self._conversions)
+        for key in conversions.keys() & set(keys):
+            self._profiles[key].keep_json()
+            conversions[key] = self._profiles[key].conversion(self._continental, lambda: iter(()))
+        self._adopt(conversions)
 
     def batches(self, sources: Sequence[InputFile]) -> Iterator[tuple[InputFile, pa.RecordBatch]]:
         with closing(self._pieces(self._files[source] for source in sources)) as pieces:
@@ -90,6 +102,8 @@ class TextTable(FileTable):
         new = {key: name for key, name in file.names.items() if key not in self._profiles}
         for key, name in new.items():
             self._profiles[key] = ColumnProfile(name, self._options, as_text=key in self._text_columns)
+            if key in self._json_columns:
+                self._profiles[key].keep_json()
         file.source.require_width(len(self._profiles))
         if figure := next(filter(is_figure, new.values()), None):
             log.warning("%s: a column is named %s; check that the file has a header", file.source.name, figure)

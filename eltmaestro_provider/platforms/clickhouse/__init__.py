@@ -16,6 +16,7 @@ from eltmaestro_provider.platforms.replacement import Replacement
 from eltmaestro_provider.variables.sql_syntax import SqlSyntax, escaped
 
 if TYPE_CHECKING:
+    from eltmaestro_provider.platforms.retyping import Retyper
     from eltmaestro_provider.platforms.session import Session
     from eltmaestro_provider.platforms.source import Scalar, Source
 
@@ -31,7 +32,7 @@ class ClickHouse(Platform):
     names_databases = False
     max_name_bytes = None
     provider_package = "apache-airflow-providers-clickhousedb"
-    capabilities = Capabilities(transactions=Transactions.NONE, deletes_take_alias=False)
+    capabilities = Capabilities(transactions=Transactions.NONE, deletes_take_alias=False, retypes_empty_columns=True)
     types = PORTABLE
     live_names = tuple(_LIVE)
     high_date = "2099-12-31 23:59:59"  # DateTime ends in 2106.
@@ -79,6 +80,11 @@ class ClickHouse(Platform):
 
     def as_text(self, value_sql: str, column: Column) -> str:
         return conversions.as_text(value_sql, column)
+
+    def retyper(self, session: Session, table: TableName) -> Retyper:
+        from eltmaestro_provider.platforms.clickhouse.retyping import ClickHouseRetyper
+
+        return ClickHouseRetyper(session, table)
 
     def in_utc(self, instant_sql: str) -> str:
         return f"toTimeZone({instant_sql}, '{WALL_ZONE}')"

@@ -84,14 +84,21 @@ def sent_type(column: Column) -> pa.DataType | None:
     return pa.date32() if column.family is Family.DATE else _PLAIN.get(bare(column.type))
 
 
+def null_arrays(values: pa.Array) -> int:
+    """How many there are, at any depth."""
+    return values.null_count + null_arrays(values.flatten()) if arrays.is_list(values.type) else 0
+
+
 def storable(values: pa.Array, column: Column, calendar: Calendar) -> pa.Array:
-    """A value that the column would change is ArrowInvalid."""
+    """A value that the column would change is ArrowInvalid, except that a NULL array becomes an empty one."""
     values = plain(values)
-    if column.refuses_null and values.null_count:
-        raise pa.ArrowInvalid
     if column.type.startswith("Array("):
         item = column_of(column.name, column.type[len("Array(") : -1])
-        return arrays.with_items(values, lambda items: storable(items, item, calendar))
+        lists = values.cast(pa.list_(pa.null())) if pa.types.is_null(values.type) else values
+        lists = arrays.with_items(lists, lambda items: storable(items, item, calendar))
+        return pa.ListArray.from_arrays(lists.offsets, lists.values)
+    if column.refuses_null and values.null_count:
+        raise pa.ArrowInvalid
     if (kind := sent_type(column)) is None:
         return values.cast(pa.binary()) if arrays.is_binary(values.type) else as_text(values)
     if pa.types.is_integer(values.type) and pa.types.is_decimal(kind):

@@ -28,6 +28,8 @@ def converted(value: str, source: Column, target: Column) -> str:
         return _cast(number, kind)
     if target.family in TIMES and source.family in (*TIMES, Family.TEXT):
         return _time(value, source, target)
+    if source.family is Family.TEXT and kind.startswith("Array("):
+        value = f"ifNull({value}, '[]')"  # The load has refused a NULL, unless it made the column.
     return value if bare(source.type) == bare(target.type) else f"accurateCast({value}, {_quoted(kind)})"
 
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.arrays import is_measured
-from eltmaestro_provider.platforms.clickhouse.arrow import Calendar, sent_type, storable, type_for
+from eltmaestro_provider.platforms.clickhouse.arrow import Calendar, null_arrays, sent_type, storable, type_for
 from eltmaestro_provider.platforms.clickhouse.types import bare, column_of
 from eltmaestro_provider.platforms.columns import NUMBERS, TIMES, Column, Family
 from eltmaestro_provider.platforms.dialect import TableName
@@ -91,6 +91,9 @@ def _pieces(session: ClickHouseSession, stream: Stream, columns: Sequence[Column
     with closing(stream.batches()) as batches:
         for batch in batches:
             session.cancellation.check()
+            for column, values in zip(columns, batch.columns, strict=True):
+                if column.type.startswith("Array("):
+                    session.null_arrays[column.name] += null_arrays(values)
             arrays = [
                 converted_or_refused(
                     partial(storable, column=column, calendar=session.calendar), values, column.name, column.type

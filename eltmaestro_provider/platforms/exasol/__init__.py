@@ -28,7 +28,7 @@ class Exasol(DriverPlatform):
     connection_types = ("exasol",)
     provider_package = "apache-airflow-providers-exasol"
     syntax = SqlSyntax(nested_comments=False, dollar_quotes=False, batch_end="/")
-    capabilities = Capabilities(transactions=Transactions.WITH_DDL)
+    capabilities = Capabilities(transactions=Transactions.WITH_DDL, retypes_empty_columns=True)
     live_names = ("EXA_HOST", "EXA_TOKEN", "EXA_PORT")
     # It stores '' and NaN as NULL: https://docs.exasol.com/db/latest/sql_references/data_types/datatypedetails.htm
     storage = Storage(max_digits=36, has_infinities=False, has_instants=True, barred_text="^$")

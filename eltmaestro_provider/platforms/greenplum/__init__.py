@@ -19,7 +19,7 @@ class Greenplum(Postgres):
     code = "GREENPLUM"
     needs_naming = True
     # By default an UPDATE locks its whole table, so loads would queue for one that held all checkpoints.
-    capabilities = Capabilities(transactions=Transactions.WITH_DDL)
+    capabilities = Capabilities(transactions=Transactions.WITH_DDL, has_savepoints=True, retypes_empty_columns=True)
 
     def open(self, request: SessionRequest) -> Session:
         from eltmaestro_provider.platforms.greenplum.session import GreenplumSession

@@ -6,11 +6,14 @@ import re
 import string
 from typing import TYPE_CHECKING, Any
 
+from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import Dialect, SessionRequest, TableName
-from eltmaestro_provider.platforms.platform import Capabilities, Platform, Transactions
+from eltmaestro_provider.platforms.platform import Capabilities, Changed, Platform, Transactions
+from eltmaestro_provider.platforms.postgres import conversions
 from eltmaestro_provider.variables.sql_syntax import SqlSyntax
 
 if TYPE_CHECKING:
+    from eltmaestro_provider.platforms.retyping import Retyper
     from eltmaestro_provider.platforms.session import Session
     from eltmaestro_provider.platforms.source import Source
 
@@ -39,6 +42,8 @@ class Postgres(Platform):
         has_cte_hints=True,
         correlates_anywhere=True,
         never_repeats_volatile_ctes=True,
+        has_savepoints=True,
+        retypes_empty_columns=True,
     )
 
     @property
@@ -72,6 +77,20 @@ class Postgres(Platform):
             modifier = int(bounded[1]) + _LENGTH_HEADER_BYTES
             value_sql = f'pg_catalog."varchar"(CAST({value_sql} AS varchar), {modifier}, false)'
         return super().cast(value_sql, type_name)
+
+    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+        return conversions.changes(value_sql, source, target, changed)
+
+    def matches(self, text_sql: str, pattern: str) -> str | None:
+        return f"{text_sql} ~ {self.literal(pattern)}"
+
+    def stored_length(self, text_sql: str, column: Column) -> str:
+        return f"{'octet_length' if column.type == 'name' else 'length'}({text_sql})"
+
+    def retyper(self, session: Session, table: TableName) -> Retyper:
+        from eltmaestro_provider.platforms.postgres.retyping import PostgresRetyper
+
+        return PostgresRetyper(session, table)
 
     def sha256(self, text_sql: str) -> str:
         return f"encode(sha256(convert_to({text_sql}, 'UTF8')), 'hex')"

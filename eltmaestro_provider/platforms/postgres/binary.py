@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from eltmaestro_provider.platforms.arrays import is_binary, joined_bytes
 from eltmaestro_provider.platforms.columns import Column, Family
+from eltmaestro_provider.platforms.postgres.conversions import bare
 from eltmaestro_provider.platforms.postgres.encoding import refuse_long_texts, refuse_nul
-from eltmaestro_provider.platforms.postgres.types import bare
 from eltmaestro_provider.platforms.refusals import converted_or_refused
 from eltmaestro_provider.transfer.spelling import is_text
 

@@ -20,7 +20,6 @@ from eltmaestro_provider.platforms.arrays import (
     uuids,
     with_items,
 )
-from eltmaestro_provider.platforms.exactness import is_padded
 from eltmaestro_provider.platforms.postgres.times import times_from_text
 from eltmaestro_provider.platforms.postgres.types import SentColumn
 from eltmaestro_provider.platforms.refusals import converted_or_refused
@@ -41,7 +40,7 @@ def readable(value: str, sent: SentColumn) -> str:
 class CsvDecoder:
     def __init__(self, schema: pa.Schema, sent: Sequence[SentColumn]) -> None:
         self._schema = schema
-        self._padded = [is_padded(column.column) and not column.is_array for column in sent]
+        self._padded = [column.column.is_padded and not column.is_array for column in sent]
         self._parsed_types = [field.type if _csv_reader_parses(field) else pa.string() for field in schema]
 
     def batch(self, chunk: bytes) -> pa.RecordBatch:

@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from eltmaestro_provider.platforms.columns import Column, Family
+from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.exactness import stores_exactly
 from eltmaestro_provider.platforms.pipeline import mapped_ahead
@@ -40,7 +40,7 @@ def copies_exactly(stream: Stream, columns: Sequence[Column]) -> bool:
 
 def _field_fits(field: pa.Field, target: Column) -> bool:
     kind = field.type
-    if pa.types.is_null(kind) or (is_text(kind) and target.family is Family.TEXT and target.size):
+    if pa.types.is_null(kind) or (is_text(kind) and target.bare_type == "character varying"):
         return True  # `csv_bytes` refuses a text that is too long.
     return stores_exactly(
         Column(field.name, decimal_name(kind) if pa.types.is_decimal(kind) else column_type(field)), target

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.columns import Column, Family
+from eltmaestro_provider.platforms.dialect import TableName
+from eltmaestro_provider.platforms.platform import Changed
 from eltmaestro_provider.platforms.postgres import BOUNDED_TEXT, Postgres
+
+if TYPE_CHECKING:
+    from eltmaestro_provider.platforms.retyping import Retyper
+    from eltmaestro_provider.platforms.session import Session
 
 _USUAL_BYTES = 256
 _OPEN_TEXT = re.compile(r"\s*(?:text|varchar|character\s+varying)\s*", re.IGNORECASE)
@@ -45,6 +51,14 @@ class NarrowRelative(Postgres):
 
     def stored_length(self, text_sql: str, column: Column) -> str:
         return f"octet_length({text_sql})"
+
+    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+        return None
+
+    def retyper(self, session: Session, table: TableName) -> Retyper:
+        from eltmaestro_provider.platforms.retyping import Retyper
+
+        return Retyper(session, table)
 
     def cast(self, value_sql: str, type_name: str) -> str:
         if _OPEN_NUMBER.fullmatch(type_name):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.arrays import INTERVAL, NARROW_DIGITS, decimal_type, is_binary, is_list, is_measured
 from eltmaestro_provider.platforms.columns import Column, Family
+from eltmaestro_provider.platforms.postgres.conversions import bare
 from eltmaestro_provider.transfer.spelling import is_text
 from eltmaestro_provider.transfer.stream import MEASURED
 
@@ -37,7 +38,6 @@ _PORTABLE = re.compile(
     r"|(int4|int8|num|ts|tstz|date)(multi)?range"
 )
 _STAND_INS = {"money": "numeric", "oid": "bigint"}
-_MODIFIERS = re.compile(r"\([-\d,]+\)|(?<=^interval) [a-z ]+")
 _POSTGRES_TYPES = {
     **{kind: name for name, kind in _ARROW_TYPES.items() if not isinstance(kind, pa.BaseExtensionType)},
     pa.null(): "text",
@@ -49,11 +49,6 @@ _POSTGRES_TYPES = {
     pa.float16(): "real",
     pa.date64(): "date",
 }
-
-
-def bare(type_name: str) -> str:
-    """Without a length, a precision or an interval's fields."""
-    return _MODIFIERS.sub("", type_name)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Redshift(NarrowRelative):
         # ALTER COLUMN cannot be in a transaction: https://docs.aws.amazon.com/redshift/latest/dg/r_ALTER_TABLE.html
         transactions=Transactions.DML_ONLY,
         deletes_take_alias=False,
+        retypes_empty_columns=True,
+        replaces_empty_columns=True,
     )
     widest_text = "character varying(65535)"
     stand_ins: ClassVar[dict[str, str]] = {"bytea": "varbyte(1024000)", "uuid": "character varying(36)"}

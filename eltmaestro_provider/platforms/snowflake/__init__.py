@@ -8,9 +8,9 @@ from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from eltmaestro_provider.platforms.columns import INSTANT, Column
+from eltmaestro_provider.platforms.columns import INSTANT, Column, Family
 from eltmaestro_provider.platforms.dialect import SessionRequest, TableName
-from eltmaestro_provider.platforms.platform import Capabilities, Platform, Setting, Transactions
+from eltmaestro_provider.platforms.platform import Capabilities, Changed, Platform, Setting, Transactions
 from eltmaestro_provider.platforms.snowflake import casts, type_names
 from eltmaestro_provider.variables.sql_syntax import SqlSyntax
 
@@ -44,7 +44,9 @@ class Snowflake(Platform):
     max_name_bytes = None
     provider_package = "apache-airflow-providers-snowflake"
     # DDL commits, even for a temporary table: https://docs.snowflake.com/en/sql-reference/transactions
-    capabilities = Capabilities(transactions=Transactions.DML_ONLY)
+    capabilities = Capabilities(
+        transactions=Transactions.DML_ONLY, retypes_empty_columns=True, replaces_empty_columns=True
+    )
     types: ClassVar = {
         "text": type_names.TEXT,
         "varchar({})": "VARCHAR({})",
@@ -100,6 +102,11 @@ class Snowflake(Platform):
 
     def converted(self, value_sql: str, source: Column, target: Column) -> str:
         return casts.converted(value_sql, source, target)
+
+    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+        if source.family is not Family.TEXT or target.bare_type != "TIME":
+            return None
+        return f"CAST({value_sql} AS {target.type}) <> CAST({value_sql} AS TIME(9))"
 
     def in_utc(self, instant_sql: str) -> str:
         return f"CAST(CONVERT_TIMEZONE('UTC', {instant_sql}) AS {type_names.WALL_TIME})"

@@ -82,6 +82,9 @@ class SparkSql(Platform):
     def as_text(self, value_sql: str, column: Column) -> str:
         return spelling.as_text(value_sql, column)
 
+    def matches(self, text_sql: str, pattern: str) -> str | None:
+        return f"{text_sql} RLIKE {self.literal(pattern)}"
+
     def in_utc(self, instant_sql: str) -> str:
         # convert_timezone goes by the session's wall time, which is ambiguous in a repeated hour.
         seconds = f"unix_micros({instant_sql}) * 0.000001"

@@ -33,7 +33,9 @@ class Synapse(DriverPlatform):
     provider_package = "apache-airflow-providers-microsoft-mssql or apache-airflow-providers-odbc"
     syntax = SqlSyntax(dollar_quotes=False, bracket_names=True, has_blocks=True, batch_end="GO")
     names_keep_case = False
-    capabilities = Capabilities(transactions=Transactions.DML_ONLY, nests_ctes=False, deletes_take_alias=False)
+    capabilities = Capabilities(
+        transactions=Transactions.DML_ONLY, nests_ctes=False, deletes_take_alias=False, retypes_empty_columns=True
+    )
     storage = Storage(max_digits=38, has_infinities=False, has_instants=False, counts_utf16=True)
     types: ClassVar[Mapping[str, str]] = {
         "text": f"NVARCHAR({_USUAL_LENGTH})",
