@@ -66,7 +66,7 @@ def archiving_edits(session: Session, load: Load, departing: Stage, changes: Cha
     """They come before the rows leave. Without a transaction, the keys make them safe to do again."""
     platform, strategy = session.platform, strategy_of(session.platform)
     keys = (*load.keys, departing.columns[-1].name) if load.keys and not strategy.undoes_rows else ()
-    archive = Load(with_suffix(platform, load.table, "__deleted"), Mode.APPEND, load.template, keys, widens=True)
+    archive = Load(with_suffix(platform, load.table, "__deleted"), Mode.APPEND, load.template, keys, mirrors=True)
     fitted = fit_table(session, archive, departing, Changes())
     publication = Publication(platform, archive, fitted.source, [column.name for column in fitted.columns])
     changes.archived = departing.count

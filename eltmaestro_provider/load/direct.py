@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from eltmaestro_provider.load.keys import one_row_per_key
 from eltmaestro_provider.load.load import CHUNK, Changes, Load, Mode
+from eltmaestro_provider.load.own_columns import note_new_table
 from eltmaestro_provider.load.publish import refuse_cascade, with_default_keys, with_stored_names
 from eltmaestro_provider.load.ranges import as_time
 from eltmaestro_provider.load.row_source import Inlet, RowSource
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.statements import in_window
-from eltmaestro_provider.load.tables import create_table, storable
+from eltmaestro_provider.load.tables import create_table, may_retype, storable
 from eltmaestro_provider.platforms.columns import Column, match_column, require_column
 from eltmaestro_provider.platforms.session import Session
 
@@ -28,11 +29,11 @@ def takes_all_rows(load: Load, row_source: RowSource) -> bool:
 def stage_in_shadow(inlet: Inlet, load: Load, row_source: RowSource) -> Stage | None:
     """Stage the rows in the table's own layout, where the platform can then move them into it."""
     session = inlet.session
-    if load.widens:
-        return None
     stored = session.columns(load.table)
     columns = _matching(row_source.columns(inlet), stored)
     if not (columns and len(columns) == len(stored) and row_source.can_write(inlet, load.table, columns)):
+        return None
+    if may_retype(session, load, row_source.columns(inlet), columns):
         return None
     if (shadow := session.shadow(load.table)) is None:
         return None
@@ -47,11 +48,11 @@ def write_directly(inlet: Inlet, load: Load, row_source: RowSource, changes: Cha
     columns = _matching(given, stored) if stored else [storable(session.platform, column) for column in given]
     if columns is None or not row_source.can_write(inlet, load.table, columns):
         return False
-    if stored and ((load.widens and columns != given) or not session.is_plain_table(load.table)):
+    if stored and (may_retype(session, load, given, columns) or not session.is_plain_table(load.table)):
         return False
     load = with_stored_names(with_default_keys(session, load, columns, row_source.primary_key), columns)
     if not stored:
-        create_table(session, load, columns, changes)
+        create_table(session, load, given, changes)
     elif not _make_room(session, load, columns, changes):
         return False
     changes.inserted = row_source.write(inlet, load.table, columns)
@@ -71,6 +72,7 @@ def adopt_stage(session: Session, load: Load, row_source: RowSource, stage: Stag
     session.execute(f"ALTER TABLE {session.platform.table(load.table)} DROP COLUMN {CHUNK}")
     keyed = with_stored_names(with_default_keys(session, load, stage.columns, row_source.primary_key), stage.columns)
     _require_distinct_keys(session, keyed, row_source, stage.columns)
+    note_new_table(session, load)
     changes.inserted = stage.count
     changes.created.append(load.table)
     return True

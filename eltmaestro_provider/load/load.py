@@ -12,6 +12,7 @@ from eltmaestro_provider.load.ranges import Purpose, Range
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.replacement import Replacement
 from eltmaestro_provider.state.feed_columns import FeedColumns
+from eltmaestro_provider.transfer.signals import Inferred
 
 DELETED = "eltmaestro_deleted"
 """The staged column that holds the value of `delete_when`."""
@@ -81,10 +82,16 @@ class Load:
     columns: FeedColumns = field(default_factory=FeedColumns)
     """How the input's columns differ from those that the table's rows were loaded with."""
     backfills: bool = False
-    primary_key: tuple[str, ...] | None = None
-    """If the table mirrors its source: the primary key that it is to have, which may be none."""
+    mirrors: bool = False
+    """Whether the table is a copy of its source, so that its types follow the source's whoever created it."""
+    primary_key: tuple[str, ...] = ()
+    """For such a copy: the source's key, which a new table gets too."""
     replaces_primary_key: bool = False
-    """Whether an existing table must be given it too."""
+    """Whether that has changed, so that an existing table must be given it."""
+    inferred: Callable[[str], Inferred | None] = lambda name: None
+    """Takes an input column's name, and gives None unless its type may come from a file's values."""
+    untyped: frozenset[str] = frozenset()
+    """The table's columns that have held only NULLs, for which files are not read as text."""
 
     @property
     def ranges(self) -> list[Range]:

@@ -11,6 +11,7 @@ from eltmaestro_provider.load.load import FillTemplate
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.session import Session
+from eltmaestro_provider.transfer.signals import Inferred
 
 if TYPE_CHECKING:
     from eltmaestro_provider.load.stand_ins import StandIns
@@ -67,6 +68,10 @@ class RowSource(ABC):
     def has_distinct(self, keys: Sequence[str]) -> bool:
         """Whether the source has seen to it that no two rows share these columns' values."""
         return self.key_is_enforced and includes_key(keys, self.primary_key)
+
+    def inferred(self, name: str) -> Inferred | None:
+        """None if the column's type is stated, and does not come from its values."""
+        return None
 
     def as_stream(self) -> Stream | None:
         """The rows, if it takes no platform to make them."""

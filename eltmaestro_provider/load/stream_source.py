@@ -16,7 +16,7 @@ from eltmaestro_provider.load.tables import conformed
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.transfer.progress import Progress
-from eltmaestro_provider.transfer.signals import Retyped
+from eltmaestro_provider.transfer.signals import Inferred, Retyped
 from eltmaestro_provider.transfer.stream import Stream
 
 
@@ -76,6 +76,10 @@ class StreamSource(RowSource):
         if keeps_names or len(set(map(str.casefold, names))) == len(names):
             return self.stream
         return _Renamed(self.stream, self._names(inlet))
+
+    def inferred(self, name: str) -> Inferred | None:
+        is_declared = any(each.type and each.name.casefold() == name.casefold() for each in self.declared)
+        return None if is_declared else self.stream.inferred(name)
 
     def can_write(self, inlet: Inlet, table: TableName, columns: Sequence[Column]) -> bool:
         triples = zip(self._natural(inlet), self.columns(inlet), columns, strict=True)

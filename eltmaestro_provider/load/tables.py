@@ -72,7 +72,7 @@ def fit_table(session: Session, load: Load, stage: Stage, changes: Changes, mana
     for column in managed:
         if not match_column(column.name, stored):
             raise EltError(f"{load.table} has no column {column.name}", "add it, or give the step the name it has")
-    if new := [column for column in stage.columns if not match_column(column.name, stored)]:
+    if new := _new_columns(session.platform, stage.columns, stored):
         _add_columns(session, load, new)
         stored = session.columns(load.table)
         added = [require_column(column.name, stored, "the target") for column in new]
@@ -81,6 +81,16 @@ def fit_table(session: Session, load: Load, stage: Stage, changes: Changes, mana
     if widening.fit(stage.table, pairs):
         pairs = _paired(stage, session.columns(load.table))
     return Fitted(pairs, conformed(session.platform, stage.table, pairs, [DELETED] if load.delete_when else []))
+
+
+def _new_columns(platform: Platform, arriving: Sequence[Column], stored: Sequence[Column]) -> list[Column]:
+    """Where letter case tells names apart, `name` does not match a stored `Name` that arrives as such too."""
+    given = {column.name for column in arriving} if platform.names_keep_case else set()
+    return [
+        column
+        for column in arriving
+        if not match_column(column.name, [own for own in stored if own.name == column.name or own.name not in given])
+    ]
 
 
 def _empty_texts(session: Session, stage: Stage, columns: Sequence[Column]) -> list[Column]:

@@ -128,6 +128,8 @@ class File(NamesConnection, OffersFiles):
         text_columns = as_text | (demand.text_columns - set(declared))
         pick = demand.pick or self._all(context)
         stream = pick.read(text_columns)
+        as_json = {name for name, kind in declared.items() if kind.strip().lower() in ("json", "jsonb")}
+        stream.keep_json(as_json | (demand.json_columns - set(declared)))
         if pick.rows is not None and not (self.skip_rows or self.skip_footer):
             stream.total_rows = pick.rows
         label = demand.pick.files[0].name if demand.pick and len(demand.pick.files) == 1 else self.id

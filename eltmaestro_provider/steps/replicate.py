@@ -61,7 +61,7 @@ class Replica(Target):
     primary_key: tuple[str, ...] = ()
 
     def load(self, context: StepContext) -> Load:
-        return replace(super().load(context), widens=True, primary_key=self.primary_key)
+        return replace(super().load(context), mirrors=True, primary_key=self.primary_key)
 
 
 @dataclass(frozen=True, kw_only=True)

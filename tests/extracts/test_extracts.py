@@ -143,7 +143,7 @@ def test_a_failure_midway_or_a_repeated_key_leaves_no_trace(world, source):
 
 def test_a_load_that_needs_no_stage_writes_each_row_once(pg, source):
     """A role that may not make temporary tables shows it."""
-    source.sql("create table t(id int primary key, v text); insert into t values (1, 'a')")
+    source.sql("create table t(id bigint primary key, v text); insert into t values (1, 'a')")
     pg.sql("""create table s as select 2 as id, 'b' as v;
         create function refuse() returns event_trigger language plpgsql as $$ begin
             if exists (select from pg_event_trigger_ddl_commands() where schema_name = 'pg_temp') then
@@ -188,7 +188,8 @@ def test_a_target_on_another_connection_has_the_modes_tests_and_receipts(world, 
     world.run("2026-01-02")
     assert source.sql("select * from crm.t order by 1") == [(1, "A"), (2, "Z")]
     counts = [source.column(f"select count(*) from {name}")[0] for name in ("crm.odd", "crm.copy", "crm.h")]
-    assert (counts, source.column("select count(*) from _eltmaestro.checkpoints")) == ([1, 3, 4], [6])
+    receipts = "select count(*) from _eltmaestro.checkpoints where entry_kind = 'checkpoint'"
+    assert (counts, source.column(receipts)) == ([1, 3, 4], [6])
     assert world.tables() == ["s"]
     flows = json.loads(world.cli("lineage", "MAIN.xml", "--json").out)
     assert "source/crm.t" in [flow["output"] for flow in flows]

@@ -72,6 +72,15 @@ def test_a_dropped_column_is_null_in_the_rows_that_come_again(duck, source, way)
 
 
 @pytest.mark.slow
+@each_way
+@pytest.mark.parametrize(("kind", "value"), [("numeric(12, 1)", "0.5"), ("text", "007")], ids=["widened", "retyped"])
+def test_a_column_follows_its_type(duck, source, way, kind, value):
+    change(duck, source, WAYS[way], f"alter cents type {kind}; update accounts set cents = '{value}' where id = 3")
+    cents = duck.column("select cents from raw.accounts order by id")
+    assert (float(cents[0]), str(cents[2])) == (10, value)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [way for way in WAYS if way != "stage"])
 @pytest.mark.parametrize(
     ("alter", "key"),

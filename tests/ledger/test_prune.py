@@ -49,7 +49,7 @@ def test_old_runs_go_with_their_children_marks_versions_and_checkpoints(make_wor
     assert "Runs removed: 2" in world.cli("prune", "MAIN.xml", "--keep=1")
     assert (numbers(world), numbers(world, "CHILD")) == ([5, 7], [6, 8])
     assert (count(tables.marks), count(tables.versions), count(tables.exports)) == (2, 3, 1)
-    assert world.column("select count(*) from _eltmaestro.checkpoints") == [3]  # The first load stays too.
+    assert world.column("select count(*) from _eltmaestro.checkpoints") == [4]  # The first load and the types stay.
     assert "Run 9 COMPLETE: window [2026-01-04" in world.run("2026-01-05")
 
 
@@ -163,7 +163,7 @@ def test_checkpoints_stay_if_they_are_another_ledgers_or_out_of_reach(duck, monk
     monkeypatch.delenv("AIRFLOW_CONN_WAREHOUSE")
     assert "The old checkpoints of MAIN stay" in duck.cli("prune", "--keep=1")
     assert numbers(duck) == [3, 4]
-    assert duck.column("select count(*) from _eltmaestro.checkpoints") == [4]
+    assert duck.column("select count(*) from _eltmaestro.checkpoints") == [5]
 
 
 @pytest.mark.servers

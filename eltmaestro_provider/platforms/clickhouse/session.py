@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
@@ -56,6 +57,8 @@ class ClickHouseSession(Session):
         self._request, self.zone = request, request.zone.key
         self.connection = Connection(request, lambda: self.cancellation)
         self.connection.prepare_for_loads(_STANDARD_SQL, _WHOLE_WRITES)
+        self.null_arrays: Counter[str] = Counter()
+        """By column name, how many NULLs were staged as empty arrays. No array takes NULL."""
 
     def execute(self, sql: str) -> int | None:
         return self.connection.command(sql)
@@ -179,7 +182,9 @@ class ClickHouseSession(Session):
         return ClickHouseSource(self.platform, self._request, borrowed=self.connection)
 
     def twin(self) -> Session:
-        return ClickHouseSession(self.platform, self._request)
+        twin = ClickHouseSession(self.platform, self._request)
+        twin.null_arrays = self.null_arrays
+        return twin
 
     @cached_property
     def calendar(self) -> Calendar:

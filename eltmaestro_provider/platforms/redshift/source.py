@@ -13,7 +13,6 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.arrays import from_hex
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
-from eltmaestro_provider.platforms.exactness import is_padded
 from eltmaestro_provider.platforms.postgres.decoding import from_text
 from eltmaestro_provider.platforms.postgres.types import SentColumn
 from eltmaestro_provider.platforms.redshift.session import RedshiftSession
@@ -78,5 +77,5 @@ def _decoded(pieces: Sequence[pa.RecordBatch], columns: Sequence[Column], schema
     for texts, column, kind in zip(pa.concat_batches(pieces).columns, columns, schema.types, strict=True):
         convert = from_hex if kind == pa.binary() else partial(from_text, kind=kind)
         values = converted_or_refused(convert, texts, column.name, "Arrow", "cast the column to text in a query")
-        decoded.append(pc.ascii_rtrim(values, " ") if is_padded(column) else values)
+        decoded.append(pc.ascii_rtrim(values, " ") if column.is_padded else values)
     return pa.record_batch(decoded, schema=schema)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from eltmaestro_provider.errors import located
 from eltmaestro_provider.load.delta import Delta
-from eltmaestro_provider.load.ranges import Range
+from eltmaestro_provider.load.ranges import Purpose, Range
 from eltmaestro_provider.storage.store import StoredFile
 
 if TYPE_CHECKING:
@@ -43,12 +43,14 @@ class Demand:
     pick: Pick | None = None
     limit: int | None = None
     """For a preview: no more rows than this are needed."""
+    json_columns: frozenset[str] = frozenset()
+    """Casefolded names of the columns that the target keeps as JSON, if they reach it unchanged."""
 
 
 def demands(context: StepContext, step_id: str, demand: Demand) -> dict[str, Demand]:
     """Push the ranges down as far as steps let them pass. A step with several readers must serve them all."""
     found = {step_id: demand}
-    if not any(step.takes_ranges for step in context.sources.values()):
+    if not (demand.json_columns or any(step.takes_ranges for step in context.sources.values())):
         return found
     inputs, pending = {}, [step_id]
     while pending:
@@ -61,5 +63,9 @@ def demands(context: StepContext, step_id: str, demand: Demand) -> dict[str, Dem
         own = context.for_step(step)
         with located(step.where):
             ranges = step.resolved(own).passed_down(own, found.get(name, Demand()).ranges)
-        found |= {other: Demand(ranges) for other in step.inputs if readers[other] == 1}
+            # A step passes down a range of just those columns that it leaves as they are.
+            json = found.get(name, Demand()).json_columns
+            kept = step.resolved(own).passed_down(own, [Range(each, Purpose.FILTER) for each in json]) if json else ()
+            json &= {each.column for each in kept}
+        found |= {other: Demand(ranges, json_columns=json) for other in step.inputs if readers[other] == 1}
     return found

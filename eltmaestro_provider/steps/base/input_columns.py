@@ -34,7 +34,7 @@ class InputColumns:
             log.info("The input has new columns or keys, so all its rows are read once")
             raise StartOver
         has_other_key = columns.has_new_keys or (bool(before.keys) and before.keys != columns.keys)
-        return replace(load, columns=columns, replaces_primary_key=has_other_key and load.primary_key is not None)
+        return replace(load, columns=columns, replaces_primary_key=has_other_key and load.mirrors)
 
     def _compared(self, rows: RowSource, stored: Sequence[Column]) -> FeedColumns:
         load, inlet, feed = self.loader.load, self.loader.inlet, self.loader.checkpoints.feeds[0]

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from eltmaestro_provider.errors import EltError, Location, collected
-from eltmaestro_provider.load.fit import always_fits, is_widening
+from eltmaestro_provider.load.fit import always_fits
 from eltmaestro_provider.load.load import Load
 from eltmaestro_provider.load.ranges import as_time
+from eltmaestro_provider.load.widening import Widening
 from eltmaestro_provider.platforms.columns import match_column, require_column
 from eltmaestro_provider.steps.base.catalog import Catalog, Unmapped, always
 from eltmaestro_provider.steps.base.part import Part
@@ -35,9 +36,10 @@ def check_mapping(
             sql = f"SELECT (\n{condition}\n) FROM ({platform.typed_nulls(columns)}) AS staged"
             catalog.checked(step.id, sql, str, always(where))
     stored = [] if is_in_doubt else catalog.columns(load.table)
+    widening = Widening(catalog.session, load)
     for column in columns:
         target = match_column(column.name, stored)
-        if target and not always_fits(column, target) and not (load.widens and is_widening(target, column)):
+        if target and not always_fits(column, target) and not widening.may_follow(column, target):
             # A file's types only describe today's values, so the load's own check is the judge of those.
             kind = Caution if source.is_staged else EltError
             place = f"{load.table}.{target.name} ({target.type})"

@@ -62,7 +62,7 @@ class Writer(TakesRows, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Publishing(NamesConnection, Writer):
-    widen: bool = attribute(BOOLEAN, "Give a column the input's type where that is a wider one of its kind.", False)
+    widen: bool = attribute(BOOLEAN, "Widen the columns of a table that no load created, too.", False)
     vacuum: bool = attribute(BOOLEAN, "Run `$QUERY_VACUUM` after the load.", False)
     quarantine: str | None = attribute(TEXT, "A table for the rows that fail any test.", None)
     tests: tuple[Test, ...] = child(Test, ())
@@ -185,7 +185,9 @@ class Publishing(NamesConnection, Writer):
     def demands(self, context: StepContext, load: Load, stored: Sequence[Column] = ()) -> dict[str, Demand]:
         """`stored` has the columns of the table, if it exists."""
         texts = frozenset(column.name.casefold() for column in stored if column.family is Family.TEXT)
-        return demands(context, self.source, Demand(load.ranges, texts, not context.is_own(self.connection)))
+        json = frozenset(column.name.casefold() for column in stored if column.family is Family.JSON)
+        demand = Demand(load.ranges, texts, not context.is_own(self.connection), json_columns=json)
+        return demands(context, self.source, demand)
 
     def script(self, there: StepContext, load: Load, fusion: Fusion) -> str:
         query = fusion.query_for(self.source)

@@ -15,6 +15,7 @@ from eltmaestro_provider.load.catching_up import guarded_window
 from eltmaestro_provider.load.delta import Delta
 from eltmaestro_provider.load.load import Changes, Load, Mode
 from eltmaestro_provider.load.loader import Prepared, TableLoader
+from eltmaestro_provider.load.own_columns import expected_columns, with_input_types
 from eltmaestro_provider.load.quality import RowTest, Tested, run_tests
 from eltmaestro_provider.load.quarantine import Quarantine
 from eltmaestro_provider.load.ranges import Range
@@ -38,7 +39,7 @@ from eltmaestro_provider.steps.base.input_rows import InputRows, tidying
 from eltmaestro_provider.steps.base.key_scan import missed_rows, scan_keys, start_for
 from eltmaestro_provider.steps.base.late_rows import LateRows
 from eltmaestro_provider.steps.base.loader_command import inlet_of
-from eltmaestro_provider.steps.base.new_files import NewFiles, incremental_source
+from eltmaestro_provider.steps.base.new_files import NewFiles, OffersFiles, incremental_source
 from eltmaestro_provider.steps.base.step import Outcome
 from eltmaestro_provider.transfer.signals import FileFault, Retyped
 from eltmaestro_provider.windows.compute import narrowing
@@ -174,8 +175,11 @@ class TargetRun:
         return found
 
     def _load_one(self, picked: tuple[str, Pick] | None, loaded: Loaded) -> None:
+        if any(isinstance(step, OffersFiles) for step in self.context.sources.values()):
+            self._stored = expected_columns(self.session, self.load, self._stored)
         input_rows = InputRows(self.context, self.step.source, self._demands(self.load, picked))
         with input_rows.row_source() as rows:
+            self.loader.load = with_input_types(self.load, self._stored, input_rows.fusion.row_sources.values())
             self._fit_to_input(rows)
             self.loader.load = self._input_columns.follow(rows, self._stored, is_from_files=picked is not None)
             refilled = tuple(name for name in self.load.backfilled if match_column(name, self._stored))

@@ -171,7 +171,6 @@ def test_the_bulk_path_names_a_value_that_it_would_change(session):
         (pa.array([datetime(2300, 1, 1)]), None, "2300-01-01"),
         (pa.array([2**63 - 1], pa.timestamp("us")), None, str(2**63 - 1)),
         (pa.array([datetime(2026, 1, 1, 0, 0, 0, 1, UTC)]), "DateTime64(3)", ".000001"),
-        (pa.array([[1], None]), None, "null"),
     ]
     for values, kind, shown in cases:
         with pytest.raises(EltError, match=f"column v holds .*{shown}"):
