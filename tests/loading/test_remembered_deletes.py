@@ -82,3 +82,14 @@ def test_the_order_of_tied_rows_in_a_load_decides_nothing(duck):
     start(duck, MERGE)
     assert offer(duck, (1, 1, "D"), (1, 1, "U"), (2, 1, "U"), (2, 1, "D"), *((3, 1, op) for op in "IUI")) == [3]
     assert duck.column("select op from t") == ["U"]
+
+
+@pytest.mark.slow
+def test_deletes_follow_a_key_that_turns_out_to_be_text(world):
+    step = MERGE.format("""from="f" table="t" keys="id" deleteWhen="op = 'D'" """)
+    text = '<column name="id" type="text"/>'
+    for declared, rows in (("", "7,3,D\n2,3,I"), (text, "007,3,D\n008,3,D"), (text, "7,2,I\n007,2,I\n8,2,I")):
+        world.job(f'<file id="f" path="in.csv">{declared}</file>{step}')
+        world.write("in.csv", f"id,ts,op\n{rows}\n")
+        world.run()
+    assert world.column("select id from t order by 1") == ["2", "8"]
