@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.keys import key_columns
-from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Statement
+from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, uncounted
 from eltmaestro_provider.load.replacing import rows_outside
 from eltmaestro_provider.load.row_hash import row_hash
 from eltmaestro_provider.load.staging import Stage
@@ -70,7 +70,4 @@ def archiving_edits(session: Session, load: Load, departing: Stage, changes: Cha
     fitted = fit_table(session, archive, departing, Changes())
     publication = Publication(platform, archive, fitted.source, [column.name for column in fitted.columns])
     changes.archived = departing.count
-    return [
-        edit._replace(effect=None) if isinstance(edit, Statement) else edit._replace(changes=Changes())
-        for edit in strategy.edits(session, publication, fitted.columns)
-    ]
+    return uncounted(strategy.edits(session, publication, fitted.columns))

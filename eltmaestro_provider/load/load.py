@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -154,3 +154,11 @@ class Replacing(NamedTuple):
 
 
 Edit = Statement | Replacing
+
+
+def uncounted(edits: Iterable[Edit]) -> list[Edit]:
+    """For a table beside the load's own, whose rows are no part of its counts."""
+    return [
+        edit._replace(effect=None) if isinstance(edit, Statement) else edit._replace(changes=Changes())
+        for edit in edits
+    ]

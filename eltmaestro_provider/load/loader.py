@@ -94,7 +94,8 @@ class TableLoader:
             if self._strategy.undoes_rows:
                 self.check_added(changes.inserted)
             removes = load.mode is Mode.WINDOW and changes.cleared_window
-            has_rows = True if changes.inserted or changes.updated else None
+            # With two tables, the counts do not say which of them gained rows.
+            has_rows = True if (changes.inserted or changes.updated) and len(self.checkpoints.feeds) == 1 else None
             self.checkpoints.commit(
                 replace(loaded, removed_rows=removes, has_rows=has_rows, is_ordered=bool(load.order))
             )

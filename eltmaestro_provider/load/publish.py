@@ -16,6 +16,7 @@ from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.statements import Publication, in_window
 from eltmaestro_provider.load.strategies import strategy_of
 from eltmaestro_provider.load.tables import Fitted, conformed, fit_table
+from eltmaestro_provider.load.tombstones import past_tombstones
 from eltmaestro_provider.platforms.columns import Column, match_column, require_column
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.platforms.table_rules import TableRules
@@ -32,6 +33,8 @@ def publishing_edits(session: Session, load: Load, stage: Stage, changes: Change
     load = with_stored_names(with_default_keys(session, load, columns, stage.primary_key, rules), columns)
     publication = _publication(session, load, written, fitted, changes)
     load, present, edits = publication.load, None, []
+    source, remembering = past_tombstones(session, load, publication.source, columns, changes)
+    publication = replace(publication, source=source)
     if load.removes_absent or load.refuses_absent:
         present = _present_keys(session, load, stage.present or stage, columns) if load.keys else publication.source
     if present and load.refuses_absent:
@@ -52,7 +55,8 @@ def publishing_edits(session: Session, load: Load, stage: Stage, changes: Change
         publication = within_rules(session, replace(publication, matches=matches), rules)
     whole_stage = None if stage.is_lasting or written.columns != stage.columns else stage.table
     strategy = strategy_of(session.platform)
-    return [*edits, *strategy.edits(session, publication, columns, whole_stage, present if is_removing else None)]
+    edits += strategy.edits(session, publication, columns, whole_stage, present if is_removing else None)
+    return [*edits, *remembering]
 
 
 def _publication(session: Session, load: Load, stage: Stage, fitted: Fitted, changes: Changes) -> Publication:

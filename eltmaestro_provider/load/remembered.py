@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode, Statement
+from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode, uncounted
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.statements import Publication
 from eltmaestro_provider.load.strategies import strategy_of
@@ -87,7 +87,7 @@ class RememberedRows:
             # The first checkpoint takes this lock and then the schema's, so the other order could deadlock.
             session.lock("bookkeeping")
         given = [column for column in session.columns(staged) if column.name.lower() != DELETED]
-        load = Load(self._table, Mode.MERGE, self._load.template, tuple(keys), delete_when=DELETED, widens=True)
+        load = Load(self._table, Mode.MERGE, self._load.template, tuple(keys), delete_when=DELETED, mirrors=True)
         try:
             fitted = fit_table(session, load, Stage(staged, given, count), Changes())
         except DatabaseError as error:
@@ -100,8 +100,4 @@ class RememberedRows:
         stored_keys = tuple(require_column(key, fitted.columns, "keys").name for key in keys)
         load = Load(load.table, Mode.MERGE, load.template, stored_keys, delete_when=DELETED)
         publication = Publication(self._platform, load, fitted.source, [column.name for column in fitted.columns])
-        # These rows are no part of the table's counts.
-        return [
-            edit._replace(effect=None) if isinstance(edit, Statement) else edit._replace(changes=Changes())
-            for edit in strategy_of(self._platform).edits(session, publication, fitted.columns)
-        ]
+        return uncounted(strategy_of(self._platform).edits(session, publication, fitted.columns))

@@ -168,6 +168,12 @@ class Platform(Dialect):
         """SQL for the wall time in UTC."""
         return f"{instant_sql} AT TIME ZONE 'UTC'"
 
+    def later(self, wall_sql: str, microseconds_sql: str) -> str:
+        from sqlglot import exp
+
+        time, count = exp.var(wall_sql), exp.var(f"({microseconds_sql})")
+        return exp.DateAdd(this=time, expression=count, unit=exp.var("MICROSECOND")).sql(self.dialect)
+
     def value_sql(self, value: Scalar) -> str:
         """A number, a date, a wall time, or an instant."""
         return value_sql(value)

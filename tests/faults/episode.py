@@ -20,7 +20,7 @@ from tests.faults.writer import Folder, Table, Writer
 from tests.support.processes import eventually
 
 _LAG = timedelta(minutes=30)
-_BOOKKEEPING = ("_eltmaestro.checkpoints", "shop.")
+_BOOKKEEPING = ("_eltmaestro.checkpoints", "_eltmaestro.changes_", "shop.")
 _STUCK_SECONDS = 300
 
 

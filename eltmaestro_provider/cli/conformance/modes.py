@@ -59,6 +59,9 @@ def merge_in_order_with_deletes(trial: Trial) -> None:
     trial.file("in", "id seq op", (1, 4, "X"), (2, 2, "D"), (3, 8, "D"), (5, 1, None))
     trial.run(merge)
     trial.expect("t", "id seq op", (1, 5, "U"), (3, 9, "I"), (5, 1, None))
+    trial.file("in", "id seq op", (2, 1, "X"), (4, 2, "I"))
+    trial.run(merge)
+    trial.expect("t", "id seq op", (1, 5, "U"), (3, 9, "I"), (4, 2, "I"), (5, 1, None))
 
 
 def window(trial: Trial) -> None:
@@ -148,12 +151,13 @@ def scd2(trial: Trial) -> None:
 
 def scd4_with_late_changes(trial: Trial) -> None:
     history = load('keys="id" changedAt="made" historyTable="$S.h"', tag="scd4")
-    trial.file("in", "id v made", (1, "a", day(1)), (1, "c", day(5)))
+    trial.file("in", "id v made", (1, "a", day(1)), (1, "a", day(4)), (1, "c", day(5)))
     trial.run(history)
     trial.file("in", "id v made", (1, "b", day(3)), (1, "c", day(5)), (1, "d", day(7)))
     trial.run(history)
     trial.expect("t", "v valid_from valid_to", ("d", day(7), _high_date(trial)))
-    trial.expect("h", "v valid_from valid_to", ("a", day(1), day(3)), ("b", day(3), day(5)), ("c", day(5), day(7)))
+    spans = (("a", 1, 3), ("b", 3, 4), ("a", 4, 5), ("c", 5, 7))
+    trial.expect("h", "v valid_from valid_to", *((value, day(start), day(end)) for value, start, end in spans))
 
 
 def _high_date(trial: Trial) -> datetime:

@@ -31,7 +31,7 @@ from eltmaestro_provider.run.sessions import Sessions
 from eltmaestro_provider.state.ledger.records import Status
 
 Row = tuple[Any, ...]
-_BOOKKEEPING = ("checkpoints",)
+_BOOKKEEPING = ("checkpoints", "tombstones", "changes")
 
 
 class Mismatch(Exception):

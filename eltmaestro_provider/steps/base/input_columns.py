@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from eltmaestro_provider.load.load import Load, Mode
 from eltmaestro_provider.load.loader import TableLoader
 from eltmaestro_provider.load.publish import with_default_keys
-from eltmaestro_provider.load.reshaping import unmatched_key
 from eltmaestro_provider.load.row_source import RowSource
-from eltmaestro_provider.platforms.columns import Column, match_column
+from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.state.feed import StartOver
 from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.steps.base.context import RunContext
@@ -42,9 +41,7 @@ class InputColumns:
         keys = with_default_keys(inlet.session, load, arriving, rows.primary_key).keys
         columns = load.columns.following(arriving, () if load.mode is Mode.OVERWRITE else keys, stored)
         if columns.has_new_keys and self.keeps_versions:
-            # Old versions do not arrive again, so nothing could give them the new key.
-            for key in (key for key in keys if not match_column(key, stored) and feed.table_has_rows()):
-                raise unmatched_key(load, key)
+            # Old versions do not arrive again, so a history table refuses a key that it has no column for.
             return replace(columns, has_new_keys=False, former_keys=())
         if feed.role.has_other_feeds and not (columns.former_keys or load.columns.keys):
             return replace(columns, has_new_keys=False)  # The table's rows are those of feeds with other keys.

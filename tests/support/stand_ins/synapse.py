@@ -181,8 +181,10 @@ class Synapse(Engine):
 
 
 def _with_nulls_least(ordering):
+    ordering, *frame = ordering.partition(" ROWS BETWEEN ")
     keys = re.split(r", (?![^()]*\))", ordering)
-    return ", ".join(f"{key} NULLS {'LAST' if key.upper().endswith(' DESC') else 'FIRST'}" for key in keys)
+    placed = ", ".join(f"{key} NULLS {'LAST' if key.upper().endswith(' DESC') else 'FIRST'}" for key in keys)
+    return "".join((placed, *frame))
 
 
 @cache
