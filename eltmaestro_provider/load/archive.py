@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.keys import key_columns
+from eltmaestro_provider.load.keys import key_columns, staged_union
 from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, uncounted
 from eltmaestro_provider.load.replacing import rows_outside
 from eltmaestro_provider.load.row_hash import row_hash
@@ -21,7 +21,7 @@ from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.state.checkpoints import Checkpoint
 
 DELETED_AT = "eltmaestro_deleted_at"
-_DIGEST = "eltmaestro_digest"
+_DIGEST, _COPY = "eltmaestro_digest", "eltmaestro_copy"
 
 
 def with_suffix(dialect: Dialect, table: TableName, suffix: str) -> TableName:
@@ -42,16 +42,23 @@ def refuse_rivals(load: Load, rivals: Sequence[Checkpoint]) -> None:
 
 
 def departing_rows(session: Session, load: Load, present: str, columns: Sequence[Column]) -> Stage:
-    """The stored rows that `present` lacks. Without keys, a row is known by the values that it was loaded with."""
+    """The stored rows that `present` lacks or that `replaces` chooses.
+
+    Without keys, a row is known by the values that it was loaded with, and by which of its equals it is.
+    """
     platform, stored = session.platform, session.columns(load.table)
-    rows = rows_outside(platform.table(load.table), load.replaces)
-    keys = key_columns(load.keys, columns)
+    target, names = platform.table(load.table), [column.name for column in stored]
+    rows, keys = rows_outside(target, load.replaces), key_columns(load.keys, columns)
     if not keys:
         compared = [column for column in columns if column.name.casefold() not in load.columns.unfilled]
-        keys = [platform.column(_DIGEST, "text")]
-        digest = f"{row_hash(platform, load.template, compared)} AS {platform.quote(keys[0].name)}"
-        rows, present = f"(SELECT t.*, {digest} FROM {rows} AS t)", f"(SELECT {digest} FROM {present} AS s)"
-    departing = strategy_of(platform).lacking(session, rows, present, keys, [column.name for column in stored])
+        keys = [platform.column(_DIGEST, "text"), platform.column(_COPY, "bigint")]
+        digest, (own, copy) = row_hash(platform, load.template, compared), (platform.quote(k.name) for k in keys)
+        items = f"{digest} AS {own}, row_number() OVER (PARTITION BY {digest} ORDER BY {digest}) AS {copy}"
+        rows = staged_union(session, [f"SELECT t.*, {items} FROM {rows} AS t"])
+        present = staged_union(session, [f"SELECT {items} FROM {present} AS s"])
+    departing = strategy_of(platform).lacking(session, rows, present, keys, names)
+    if load.replaces:
+        departing += f" UNION ALL SELECT {', '.join(map(platform.quote, names))} FROM {target} WHERE {load.replaces}"
     assert load.archived_at is not None
     time = platform.as_type(platform.value_sql(load.archived_at), platform.column("", "timestamp"), INSTANT)
     # The source may be a replica's archive, which has a time of its own.

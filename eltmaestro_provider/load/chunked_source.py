@@ -45,7 +45,7 @@ class Resumption:
 class ChunkedSource(RowSource):
     def __init__(self, whole: ExtractSource, partitioning: Partitioning, resumption: Resumption) -> None:
         self._whole, self._partitioning, self._resumption = whole, partitioning, resumption
-        self.primary_key, self.is_cut = whole.primary_key, whole.is_cut
+        self.primary_key, self.is_cut, self.has_lossy_key = whole.primary_key, whole.is_cut, whole.has_lossy_key
         self._stage: ChunkStage | None = None
         self._mark: str | None = None
 

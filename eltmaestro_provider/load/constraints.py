@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.platforms.table_rules import TableRules
 
+log = logging.getLogger(__name__)
+
 
 def without_generated(session: Session, table: TableName, stage: Stage, rules: TableRules) -> Stage:
     """The table computes these columns itself, so the input's values for them must be the ones that it would get."""
@@ -28,6 +31,7 @@ def without_generated(session: Session, table: TableName, stage: Stage, rules: T
         used = [stored[word] for word in set(re.findall(r"\w+", sql.casefold())) & stored.keys()]
         sources = [match_column(each.name, stage.columns) for each in used]
         if None in sources:
+            log.warning("The input's %s is not loaded, since %s generates it from other columns", column.name, table)
             continue
         kind = stored.get(column.name.casefold(), column)
         items = [
@@ -38,9 +42,8 @@ def without_generated(session: Session, table: TableName, stage: Stage, rules: T
         rows = platform.own(f"SELECT {', '.join(items)} FROM {platform.table(stage.table)}")
         computed = platform.as_text(platform.cast(f"({sql})", kind.type), kind)
         arriving = platform.as_text(platform.quote("eltmaestro_given"), kind)
-        for value, own in session.rows(
-            f"SELECT {arriving}, {computed} FROM ({rows}) AS s WHERE {arriving} <> {computed} LIMIT 1"
-        ):
+        differs = f"{arriving} IS NOT NULL AND ({computed} IS NULL OR {arriving} <> {computed})"
+        for value, own in session.rows(f"SELECT {arriving}, {computed} FROM ({rows}) AS s WHERE {differs} LIMIT 1"):
             raise EltError(
                 f"the input has {value!r} in {column.name}, which {table} generates as {own!r}",
                 "leave that column out of the input, or make it an ordinary one",
@@ -89,7 +92,7 @@ def _moves(
     if not (movers := _moving_keys(session, publication, match, identities, unique)):
         return
     is_mover = f"{publication.updating(match)} AND EXISTS (SELECT 1 FROM {movers} AS m WHERE {match.on('m', 's')})"
-    if others := session.cascading_tables(table):
+    if others := session.cascading_tables(table) or ["others in it"] * rules.cascades_to_itself:
         if _moving_keys(session, publication, match, identities, ()):
             raise EltError(
                 f"{identities[0]} of {table} is an identity, and replacing its row would change {', '.join(others)}",

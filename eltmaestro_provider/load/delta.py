@@ -25,6 +25,7 @@ _UNSEEN_NUMBERS = Decimal(1000)
 # Earlier values are stand-ins such as -infinity, from which nothing can be subtracted.
 _EARLIEST = datetime(1000, 1, 1)
 _EARLIEST_IN_NANOSECONDS = datetime(1678, 1, 1)
+_NO_LIMIT = Decimal("Infinity")
 NO_NUMBER = Decimal("-Infinity")
 
 
@@ -40,7 +41,7 @@ class Delta:
     """Later times do not count as the highest: when their rows were read, they were still in the future."""
     reload: tuple[datetime, datetime] | None = None
     has_unseen_writers: bool = False
-    highest_safe: Decimal = -NO_NUMBER
+    highest_safe: Decimal = _NO_LIMIT
     """Higher numbers do not count as the highest: a row below them may not have committed when they were read."""
     delay: timedelta = timedelta()
     """How long before the reading a transaction may have begun, and still have been open."""

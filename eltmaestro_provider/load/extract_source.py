@@ -34,6 +34,10 @@ class ExtractSource(StreamSource):
         if extract.table:
             self.is_whole_table = True
             self.primary_key, self.key_is_enforced = source.primary_key(extract.table), source.enforces_keys
+            # Zero dates load as NULL.
+            times = {field.name for field in whole.outline if source.has_zero_dates and is_time(field)}
+            self.has_lossy_key = not times.isdisjoint(self.primary_key)
+            self.key_is_enforced &= not self.has_lossy_key
         super().__init__(source.stream(extract.query(self.conditions)) if pushed else whole, label)
 
     def field(self, name: str, role: str) -> pa.Field:

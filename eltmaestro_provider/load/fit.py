@@ -119,7 +119,7 @@ def _changed(session: Session, keeps_spelling: bool, value: str, source: Column,
     platform = session.platform
     if always_fits(source, target):
         return "1 = 0"
-    own = platform.changes(value, source, target, partial(_changed, session, keeps_spelling))
+    own = platform.would_change(value, source, target, partial(_changed, session, keeps_spelling))
     conditions = [own or _reads_back_otherwise(session, value, source, target)]
     if source.family in (Family.TEXT, Family.JSON):
         text = platform.as_text(value, source)

@@ -11,8 +11,8 @@ from eltmaestro_provider.load.constraints import without_generated
 from eltmaestro_provider.load.keys import KeyMatch, key_matches, staged_union
 from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Replacing
 from eltmaestro_provider.load.publish import with_stored_names
+from eltmaestro_provider.load.rekeying import unmatched_key
 from eltmaestro_provider.load.remembered import RememberedRows
-from eltmaestro_provider.load.reshaping import unmatched_key
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.tables import fit_table
 from eltmaestro_provider.load.timeline import (

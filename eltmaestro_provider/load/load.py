@@ -70,6 +70,8 @@ class Load:
     """SQL that is true for an input row which deletes its key."""
     widens: bool = False
     delta: Range | None = None
+    delta_column: str | None = None
+    """It is set even while all rows are read, and there is no `delta`."""
     replaces: str | None = None
     """Our own SQL on the table's unqualified columns, for the stored rows that the new ones replace."""
     removes_absent: bool = False

@@ -66,7 +66,7 @@ class TableLoader:
         return self._strategy.undoes_ddl and adopt_stage(self._session, self.load, rows, stage, changes)
 
     def commit(self, prepare: Callable[[Changes], Prepared | None]) -> Changes | None:
-        """`prepare` may run DDL. It changes no rows, unless it is in a transaction. None if it gives up."""
+        """`prepare` may run DDL. Outside a transaction, it must be safe to do again. None if it gives up."""
         session, changes = self._session, Changes()
         with self.checkpoints.locked():
             try:

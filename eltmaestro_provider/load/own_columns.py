@@ -41,7 +41,7 @@ def with_input_types(load: Load, expected: Sequence[Column], sources: Collection
 
 
 def orders_rows(load: Load, column: Column) -> bool:
-    names = (*(each.column for each in load.order), *(each.column for each in load.ranges))
+    names = (*(each.column for each in load.order), *(each.column for each in load.ranges), load.delta_column or "")
     return column.name.casefold() in map(str.casefold, names)
 
 

@@ -11,7 +11,8 @@ from eltmaestro_provider.load.constraints import within_rules, without_generated
 from eltmaestro_provider.load.keys import grouping, key_columns, key_matches, one_row_per_key
 from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode
 from eltmaestro_provider.load.ranges import as_time
-from eltmaestro_provider.load.reshaping import rows_under_former_keys, with_dropped_columns, with_unfilled_columns
+from eltmaestro_provider.load.rekeying import copies_of_arriving, rekey
+from eltmaestro_provider.load.reshaping import with_dropped_columns, with_unfilled_columns
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.statements import Publication, in_window
 from eltmaestro_provider.load.strategies import strategy_of
@@ -69,8 +70,9 @@ def _publication(session: Session, load: Load, stage: Stage, fitted: Fitted, cha
         source = one_row_per_key(session, source, load.keys, load.order, [*columns, *flags])
     if load.keys and load.window and load.window.spares_other_keys:
         load = replace(load, window=None)
-    if load.keys and (outdated := rows_under_former_keys(session, load, source, columns)):
-        load = replace(load, replaces=outdated)
+    if load.keys and load.columns.has_new_keys:
+        rekey(session, load, source, columns)
+        load = replace(load, replaces=copies_of_arriving(session, load, source, columns))
         refuse_cascade(session, load)
     changes.cleared_window = load.window is not None
     time_sql = as_time(platform, require_column(load.window.column, columns, "windowColumn")) if load.window else ""

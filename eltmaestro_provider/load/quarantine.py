@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.load import Edit, Load, Mode, Order, Replacing
 from eltmaestro_provider.load.loader import TableLoader
 from eltmaestro_provider.load.publish import with_default_keys
@@ -21,9 +22,9 @@ from eltmaestro_provider.load.quarantine_table import (
     LOAD,
     POSITION,
     RELEASED,
-    REPLACES,
     ROW,
     RUN,
+    STORED_HASH,
     TEST,
     QuarantineTable,
 )
@@ -37,12 +38,12 @@ from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.state.checkpoints import digest_of
 
 NO_ROW = "-"
-"""The value of `REPLACES` where the target lacked the key."""
+"""The value of `STORED_HASH` where the target lacked the key."""
 _WAITS = "eltmaestro_waits"
 
 
 @dataclass(frozen=True)
-class HeldLoad:
+class WaitingLoad:
     """What it takes to load a waiting row in a run that has no input to tell. Its JSON is a stored format."""
 
     columns: Sequence[Column]
@@ -50,12 +51,12 @@ class HeldLoad:
     order: tuple[Order, ...]
 
     def as_json(self) -> str:
-        columns = [[column.name, column.type, column.like] for column in self.columns]
+        columns = [[column.name, column.type, column.like][: 3 if column.like else 2] for column in self.columns]
         order = [[each.column, each.descending] for each in self.order]
-        return json.dumps({"columns": columns, "keys": self.keys, "order": order})
+        return json.dumps({"columns": columns, "keys": self.keys, "order": order}, separators=(",", ":"))
 
     @classmethod
-    def of_json(cls, text: str) -> HeldLoad:
+    def of_json(cls, text: str) -> WaitingLoad:
         data = json.loads(text)
         order = tuple(Order(*each) for each in data["order"])
         return cls([Column(*each) for each in data["columns"]], tuple(data["keys"]), order)
@@ -165,14 +166,14 @@ class Quarantine:
         return edits
 
     def stored_hashes(self, matching: RowMatching, columns: Sequence[Column]) -> str:
-        """A subquery with each key of the table, and in `REPLACES` the hash of what its row has in these columns."""
+        """A subquery with each key of the table, and in `STORED_HASH` the hash of what its row has in these columns."""
         platform, stored = self.platform, matching.stored
         rows = platform.table(matching.load.table)
         if self.versioning and (current := match_column(self.versioning.is_current, stored)):
             rows = f"(SELECT * FROM {rows} WHERE {platform.quote(current.name)})"
         hashed = self._hash([found for column in columns if (found := match_column(column.name, stored))])
-        keyed = matching.keyed(rows, stored, [f"{hashed} AS {REPLACES}"], is_ordered=False)
-        return f"(SELECT {KEY}, max({REPLACES}) AS {REPLACES} FROM {keyed} AS keyed GROUP BY {KEY})"
+        keyed = matching.keyed(rows, stored, [f"{hashed} AS {STORED_HASH}"], is_ordered=False)
+        return f"(SELECT {KEY}, max({STORED_HASH}) AS {STORED_HASH} FROM {keyed} AS keyed GROUP BY {KEY})"
 
     def _text(self, sql: str) -> str:
         return self.platform.as_text(sql, self.platform.column("", "text"))
@@ -212,8 +213,8 @@ class Quarantine:
             waits = f"CASE WHEN {is_beaten} THEN 0 ELSE 1 END"
             if matching.can_match(matching.stored) and self.last_load_by_others():
                 rows += f" LEFT JOIN {self.stored_hashes(matching, columns)} AS h ON {matching.same_key('h', 't')}"
-                replaces = self._text(f"coalesce(h.{REPLACES}, {platform.literal(NO_ROW)})")
-        query = f"SELECT {', '.join(items)}, {waits} AS {_WAITS}, {replaces} AS {REPLACES} FROM {rows}"
+                replaces = self._text(f"coalesce(h.{STORED_HASH}, {platform.literal(NO_ROW)})")
+        query = f"SELECT {', '.join(items)}, {waits} AS {_WAITS}, {replaces} AS {STORED_HASH} FROM {rows}"
         return platform.table(self.session.stage_own(query))
 
     def _entries(
@@ -231,7 +232,12 @@ class Quarantine:
         platform, feed, columns = self.platform, self.feed, tested.stage.columns
         start = self.loader.checkpoints.load_range.start if feed.node.depends_on else feed.start
         position = json.dumps(replace(start, highest=feed.start.highest, seen={}).as_json())
-        held_load = HeldLoad([storable(platform, column) for column in columns], load.keys, load.order).as_json()
+        waiting_load = WaitingLoad([storable(platform, column) for column in columns], load.keys, load.order).as_json()
+        if (limit := platform.column("", "text").size) and len(waiting_load) > limit:
+            raise EltError(
+                f"{load.table} has too many columns for its rows to wait in {table.name} on {platform.code}",
+                "take quarantine= off the references test, or filter those rows out by a join",
+            )
         waits = " AND ".join((f"s.{_WAITS} = 1", *(f"s.{flag(n)} = 0" for n in earlier_tests)))
         name, run, rows = platform.literal(test.name), table.number(run_number), f"{held} AS s"
         if not self._adds_every_row and match_column(RUN, table.columns()):
@@ -244,9 +250,9 @@ class Quarantine:
             RUN: run,
             FEED: self._text(self._owner),
             CHECKPOINT: table.number(feed.state.last_number),
-            LOAD: self._text(f"CASE WHEN {waits} THEN {platform.literal(held_load)} END"),
+            LOAD: self._text(f"CASE WHEN {waits} THEN {platform.literal(waiting_load)} END"),
             POSITION: self._text(platform.literal(position)),
-            REPLACES: f"s.{REPLACES}",
+            STORED_HASH: f"s.{STORED_HASH}",
             RELEASED: table.number(None),
         }
         items = ", ".join(f"{value} AS {column}" for column, value in values.items())

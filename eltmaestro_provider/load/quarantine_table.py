@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.load.keys import KeyMatch, key_matches
-from eltmaestro_provider.load.load import Changes, Edit, FillTemplate, Load, Mode, Replacing, Statement
+from eltmaestro_provider.load.load import Changes, Edit, FillTemplate, Load, Mode, Replacing, Statement, uncounted
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.statements import Publication, deleted_as
 from eltmaestro_provider.load.strategies import strategy_of
@@ -29,7 +29,7 @@ LOAD = "eltmaestro_load"
 """How to load the row, as JSON. It is set in one entry for each row that waits for its parent."""
 POSITION = "eltmaestro_position"
 """Where the load that brought the row started, as JSON."""
-REPLACES = "eltmaestro_replaces"
+STORED_HASH = "eltmaestro_stored_hash"
 """Where other feeds load the target too: the hash of the row that it had under the key."""
 RELEASED = "eltmaestro_released"
 """Without transactions: the number of the target's last checkpoint before the load that is taking the row."""
@@ -62,11 +62,7 @@ class QuarantineTable:
         fitted = fit_table(self.session, load, Stage(entries, self.session.columns(entries), 0), Changes())
         match = KeyMatch(list(map(platform.quote, keys)), [False, False])
         publication = Publication(platform, load, fitted.source, [c.name for c in fitted.columns], matches=[match])
-        # The quarantine's rows are no part of the target's counts.
-        return [
-            edit._replace(effect=None) if isinstance(edit, Statement) else edit._replace(changes=Changes())
-            for edit in strategy_of(platform).edits(self.session, publication, fitted.columns)
-        ]
+        return uncounted(strategy_of(platform).edits(self.session, publication, fitted.columns))
 
     def fitted(self, entries: TableName) -> Publication:
         """Make the table ready for these entries."""

@@ -16,15 +16,15 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode, Order
 from eltmaestro_provider.load.loader import Prepared, TableLoader
 from eltmaestro_provider.load.quality import RowTest, run_tests
-from eltmaestro_provider.load.quarantine import NO_ROW, HeldLoad, Quarantine
+from eltmaestro_provider.load.quarantine import NO_ROW, Quarantine, WaitingLoad
 from eltmaestro_provider.load.quarantine_table import (
     CHECKPOINT,
     FEED,
     LOAD,
     POSITION,
     RELEASED,
-    REPLACES,
     ROW,
+    STORED_HASH,
     QuarantineTable,
 )
 from eltmaestro_provider.load.row_matching import RowMatching
@@ -38,7 +38,7 @@ from eltmaestro_provider.state.position import Position, earliest
 log = logging.getLogger(__name__)
 
 TableEdits = Callable[[Load, Stage, Changes], Sequence[Edit]]
-_CARRIED = (ROW, CHECKPOINT, POSITION, REPLACES)
+_CARRIED = (ROW, CHECKPOINT, POSITION, STORED_HASH)
 
 
 def release_rows(quarantine: Quarantine, table_edits: TableEdits) -> int:
@@ -46,9 +46,9 @@ def release_rows(quarantine: Quarantine, table_edits: TableEdits) -> int:
     total = 0
     while quarantine.keeps_rows_waiting:
         released = sum(
-            _Release(quarantine, table, held_load, table_edits).run()
+            _Release(quarantine, table, waiting_load, table_edits).run()
             for table in quarantine.tables(of_parents=True)
-            for held_load in _held_loads(quarantine, table)
+            for waiting_load in _waiting_loads(quarantine, table)
         )
         if not released:
             break
@@ -62,7 +62,7 @@ def _waiting(quarantine: Quarantine, table: QuarantineTable) -> str:
     return f"{table.sql} AS t WHERE {quarantine.is_own('t')} AND {since_void} AND {waits}"
 
 
-def _held_loads(quarantine: Quarantine, table: QuarantineTable) -> list[str]:
+def _waiting_loads(quarantine: Quarantine, table: QuarantineTable) -> list[str]:
     if not match_column(FEED, table.columns()):
         return []
     return sorted(
@@ -73,10 +73,17 @@ def _held_loads(quarantine: Quarantine, table: QuarantineTable) -> list[str]:
 class _Release:
     """One commit, of waiting rows that came with the same columns."""
 
-    def __init__(self, quarantine: Quarantine, table: QuarantineTable, held_load: str, table_edits: TableEdits) -> None:
-        self._quarantine, self._table, self._held_load, self._table_edits = quarantine, table, held_load, table_edits
+    def __init__(
+        self, quarantine: Quarantine, table: QuarantineTable, waiting_load: str, table_edits: TableEdits
+    ) -> None:
+        self._quarantine, self._table, self._waiting_load, self._table_edits = (
+            quarantine,
+            table,
+            waiting_load,
+            table_edits,
+        )
         self._session, self._platform, self._feed = quarantine.session, quarantine.platform, quarantine.feed
-        held, load = HeldLoad.of_json(held_load), quarantine.loader.load
+        held, load = WaitingLoad.of_json(waiting_load), quarantine.loader.load
         self._stored = self._session.columns(load.table)
         self._columns = [column for column in held.columns if match_column(column.name, self._stored)]
         keys = load.keys or (held.keys if load.mode is Mode.WINDOW else ())
@@ -135,7 +142,7 @@ class _Release:
         platform, there = self._platform, self._table.columns()
         pairs = [(require_column(column.name, there, "the quarantine"), column) for column in self._columns]
         pairs += ((column, column) for column in (require_column(name, there, "the quarantine") for name in _CARRIED))
-        chosen = f"{_waiting(self._quarantine, self._table)} AND t.{LOAD} = {platform.literal(self._held_load)}"
+        chosen = f"{_waiting(self._quarantine, self._table)} AND t.{LOAD} = {platform.literal(self._waiting_load)}"
         names = ", ".join(platform.quote(column.name) for column, _ in pairs)
         rows = conformed(platform, self._session.stage_own(f"SELECT {names} FROM {chosen}"), pairs)
         columns = [column for _, column in pairs]
@@ -165,7 +172,8 @@ class _Release:
         kept = self._staged(
             f"SELECT {self._items(stage.columns)} FROM {self._keyed(matching, stage)} AS s "
             f"LEFT JOIN {hashes} AS t ON {matching.same_key('s', 't')} "
-            f"WHERE s.{CHECKPOINT} >= {number} OR coalesce(s.{REPLACES}, {absent}) = coalesce(t.{REPLACES}, {absent})",
+            f"WHERE s.{CHECKPOINT} >= {number} "
+            f"OR coalesce(s.{STORED_HASH}, {absent}) = coalesce(t.{STORED_HASH}, {absent})",
             stage.columns,
         )
         if left := stage.count - kept.count:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from eltmaestro_provider.load.fit import converted
-from eltmaestro_provider.load.keys import first_per_key
+from eltmaestro_provider.load.keys import first_per_key, ordering
 from eltmaestro_provider.load.load import Load, Order
 from eltmaestro_provider.load.ranges import as_time
 from eltmaestro_provider.load.row_hash import row_hash
@@ -52,9 +52,8 @@ class RowMatching:
 
     def rank(self) -> str:
         """SQL for a keyed row's place among those of its key."""
-        quote = self.platform.quote
-        ordering = ", ".join(f"{quote(o.column)} {'DESC' if o.descending else 'ASC'} NULLS LAST" for o in self._ranking)
-        return f"row_number() OVER (PARTITION BY {self._exact(KEY)} ORDER BY {ordering})"
+        sorting = ", ".join(ordering(self.platform, self._ranking))
+        return f"row_number() OVER (PARTITION BY {self._exact(KEY)} ORDER BY {sorting})"
 
     def same_key(self, one: str, other: str) -> str:
         return f"{self._exact(f'{one}.{KEY}')} = {self._exact(f'{other}.{KEY}')}"

@@ -14,7 +14,7 @@ from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.transfer.signals import Inferred
 
 if TYPE_CHECKING:
-    from eltmaestro_provider.load.stand_ins import StandIns
+    from eltmaestro_provider.load.staged_names import StandIns
     from eltmaestro_provider.transfer.stream import Stream
 
 
@@ -47,6 +47,8 @@ def includes_key(columns: Sequence[str], key: Sequence[str]) -> bool:
 class RowSource(ABC):
     primary_key: Sequence[str] = ()
     key_is_enforced = False
+    has_lossy_key = False
+    """Whether keys that differ in the source may arrive equal, or NULL."""
     is_cut = False
     """Whether it gives only the rows of the load's window or delta."""
 

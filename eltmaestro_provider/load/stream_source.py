@@ -11,7 +11,7 @@ import pyarrow as pa
 from eltmaestro_provider.errors import EltError, Location, located
 from eltmaestro_provider.load.fit import require_fit
 from eltmaestro_provider.load.row_source import Inlet, Rows, RowSource
-from eltmaestro_provider.load.stand_ins import told_apart, unusable_name
+from eltmaestro_provider.load.staged_names import told_apart, unusable_name
 from eltmaestro_provider.load.tables import conformed
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.dialect import TableName

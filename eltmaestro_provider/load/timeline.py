@@ -245,7 +245,7 @@ class Timeline:
 
     def _spanned(self, shifts: bool) -> Iterator[_Step]:
         """Each change that stays lasts until the next. The rows from one to the next are its span."""
-        kept, later = self.kept, self.kept.platform.later
+        kept, later = self.kept, self.kept.platform.plus_microseconds
         shown = kept.time if kept.start_column.family is Family.ZONED else kept.wall
         time = kept.in_type(AT, kept.time, shown)
         if shifts:

@@ -139,7 +139,9 @@ class Widening:
 
     def _for_misfit(self, stage: TableName, arriving: Column, stored: Column, cause: str) -> Retyping:
         if self.may_follow(arriving, stored):
-            if self._is_ours(stored) and self._is_empty(stored):
+            # An emptied stage has no values either, and one stray value in a file must not retype it.
+            is_stated = self.chosen.is_untyped(stored) or not self._load.inferred(arriving.name)
+            if is_stated and not _are_alike(arriving, stored) and self._is_ours(stored) and self._is_empty(stored):
                 return Retyping(stored, self._like(arriving, stored), is_empty=True)
             for new in dict.fromkeys(self._like(each, stored) for each in self._candidates(arriving, stored)):
                 if (

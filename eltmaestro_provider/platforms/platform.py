@@ -139,7 +139,7 @@ class Platform(Dialect):
             value_sql, source = self.as_type(value_sql, source, "integer"), self.column("", "integer")
         return self.converted(value_sql, source, target)
 
-    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+    def would_change(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
         """SQL that is true, or fails, for a value that a type of its own would change. None for the common types."""
         return None
 
@@ -168,7 +168,7 @@ class Platform(Dialect):
         """SQL for the wall time in UTC."""
         return f"{instant_sql} AT TIME ZONE 'UTC'"
 
-    def later(self, wall_sql: str, microseconds_sql: str) -> str:
+    def plus_microseconds(self, wall_sql: str, microseconds_sql: str) -> str:
         from sqlglot import exp
 
         time, count = exp.var(wall_sql), exp.var(f"({microseconds_sql})")

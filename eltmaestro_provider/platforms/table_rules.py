@@ -18,5 +18,7 @@ class TableRules:
     """The unique keys that are checked after each row of an UPDATE, and not at its end."""
     is_referenced: bool = False
     """Whether a foreign key points at the table, so that a row cannot be deleted and added again."""
+    cascades_to_itself: bool = False
+    """Whether deleting a row changes others of the same table, through a foreign key."""
     update_deletes: Collection[str] = ()
     """The columns whose update counts as a delete for that foreign key, even if the value stays the same."""

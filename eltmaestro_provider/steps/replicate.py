@@ -13,7 +13,7 @@ from eltmaestro_provider.errors import EltError, collected, located, suggest
 from eltmaestro_provider.load.archive import with_suffix
 from eltmaestro_provider.load.delta import Lookback
 from eltmaestro_provider.load.load import Deletes, Load, Mode
-from eltmaestro_provider.load.stand_ins import case_suffix
+from eltmaestro_provider.load.staged_names import case_suffix
 from eltmaestro_provider.platforms.columns import Column, match_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.source import Source

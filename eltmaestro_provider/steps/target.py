@@ -134,7 +134,7 @@ class Target(Publishing):
             needs_all_rows=self.removes_absent,
         )
 
-    def implied_orders(self, context: RunContext) -> list[tuple[Order, ...]]:
+    def implied_orders(self, context: RunContext, *, reads_again: bool) -> list[tuple[Order, ...]]:
         node = context.feeds.node
         # Where the input is all rows, each one is the source's latest word on its key.
         if self.mode not in (Mode.MERGE, Mode.WINDOW) or not (node.depends_on or self.delta_column) or not self.keys:
@@ -145,7 +145,7 @@ class Target(Publishing):
         keys = set(map(str.casefold, self.keys))
         orders = [step.order_by for step in dedupes if step.order_by and set(map(str.casefold, step.keys)) == keys]
         times = (self.delta_column and split_qualifier(self.delta_column)[1], self.window_column, node.time_column)
-        return orders + [(Order(name, descending=True),) for name in times if name and context.feeds.load_range.is_past]
+        return orders + [(Order(name, descending=True),) for name in times if name and reads_again]
 
     def load(self, context: StepContext) -> Load:
         window = None
@@ -170,6 +170,7 @@ class Target(Publishing):
             and gives_every_group(context.sources, self.source, self.keys),
             archived_at=context.clock if self.deletes is Deletes.ARCHIVE and isinstance(context, RunContext) else None,
             backfills=self.backfill,
+            delta_column=self.delta_column and split_qualifier(self.delta_column)[1],
         )
 
     def named_columns(self, load: Load) -> Iterator[tuple[str, str]]:

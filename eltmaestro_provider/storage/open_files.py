@@ -22,12 +22,14 @@ def is_open_for_writing(location: str) -> bool | None:
     except OSError:
         return None
     try:
+        if _file_system(descriptor) not in _OWN_DISKS:
+            return None
         # A writer that opens the file during the lease has us signalled, and the usual SIGIO would end the process.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except BlockingIOError:
-        return True if _file_system(descriptor) in _OWN_DISKS else None
+        return True
     except OSError:
         return None
     finally:

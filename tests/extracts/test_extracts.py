@@ -57,7 +57,7 @@ def test_a_delta_on_numbers_passes_through_transforms_and_removes_what_the_sourc
     source.sql("create table t as select g as id, g as at from generate_series(1, 10) g union select null, 1")
     world.run()
     source.sql("delete from t where id = 2 or id is null; insert into t values (11, 11)")
-    assert extracted(world.run(), "raw") == 3
+    assert "[load] raw: 3 rows" in world.run()
     assert world.sql("select count(*), sum(twice) from t") == [(10, 128)]
 
 

@@ -118,3 +118,13 @@ def test_columns_that_differ_only_by_case_are_both_copied(world, source):
     source.sql("alter table pet add name text default 'lower'")
     world.run()
     assert world.sql("select * from raw.pet") == [(1, "upper", "lower")]
+
+
+@pytest.mark.slow
+def test_without_a_key_each_of_several_equal_rows_is_archived(duck, source):
+    source.sql("create table clicks as select 1 as page from generate_series(1, 3)")
+    duck.job(WHOLE.format(""))
+    duck.run()
+    source.sql("truncate clicks; insert into clicks values (1)")
+    duck.run()
+    assert duck.column("select page from raw.clicks__deleted") == [1, 1]

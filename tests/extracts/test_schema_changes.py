@@ -129,6 +129,7 @@ def test_a_shorter_key_leaves_one_row_of_those_that_now_share_it(duck, source):
     source.sql("alter table accounts drop constraint accounts_pkey, add primary key (id)")
     duck.run()
     assert duck.sql("select * from raw.accounts order by 1") == [(1, 7), (2, 7)]
+    assert 8 in duck.column("select bank from raw.accounts__deleted")
 
 
 @pytest.mark.slow
@@ -186,3 +187,29 @@ def test_a_renamed_key_in_new_files_replaces_the_rows_of_old_ones(duck):
         duck.job(job.replace("KEY", key))
         duck.run()
     assert duck.sql("select account, cents from raw.accounts order by 1") == [(1, 11), (2, 22)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("alter", "key"),
+    [("rename id to account", "account"), ("add x int; update accounts set city = 'pisa' where id = 1", "city")],
+)
+def test_a_stored_row_keeps_its_other_columns_under_a_new_key(world, source, alter, key):
+    source.sql(SETUP)
+    world.job(WAYS["delta"].replace("KEY", "id"))
+    world.run()
+    world.sql("alter table raw.accounts add note text; update raw.accounts set note = city")
+    source.sql(f"alter table accounts {alter}")
+    world.job(WAYS["delta"].replace("KEY", key))
+    world.run()
+    assert world.sql("select cents, note from raw.accounts order by 1") == [(10, "oslo"), (20, "rome")]
+
+
+@pytest.mark.slow
+def test_a_backfill_of_a_log_takes_the_latest_row_of_each_key(duck, source):
+    source.sql(SETUP.replace(" primary key", ""))
+    duck.job(WAYS["filter"].replace("KEY", "id"), DAILY)
+    duck.run(night(10))
+    source.sql("insert into accounts values (1, 'pisa', 11, '2026-06-10'); alter table accounts add unit int default 1")
+    duck.run(night(11))
+    assert duck.sql("select city, unit from raw.accounts order by id") == [("pisa", 1), ("rome", 1)]

@@ -52,3 +52,11 @@ def test_a_table_that_others_point_at_is_loaded(world, settings):
         create table pets(owner int references people(id)); insert into pets values (1)""")
     load(world, "(1, 'a', 5, date '2026-01-01'), (2, 'c', 6, date '2026-01-01')", settings, "id, email, visits, day")
     assert world.sql("select email, visits from people order by id") == [("a", 5), ("c", 6)]
+
+
+@pytest.mark.slow
+def test_a_swap_keeps_the_rows_that_would_cascade_within_the_table(pg):
+    pg.sql("""create table people(id int primary key, email text unique, boss int references people on delete cascade);
+        insert into people values (1, 'a', null), (2, 'b', null), (3, 'c', 1)""")
+    load(pg, "(1, 'b'), (2, 'a')")
+    assert pg.sql("select * from people order by 1") == [(1, "b", None), (2, "a", None), (3, "c", 1)]

@@ -133,16 +133,16 @@ def test_large_values_that_a_parquet_dictionary_repeats_get_their_memory(duck_en
 
 def test_which_tables_are_plain(pg_end):
     pg_end.session.execute("""
-        create table plain (id serial primary key, twice int generated always as (id * 2) stored);
+        create table plain (id serial primary key);
         create table child (id int references plain); create view seen as select 1;
         create table parted (n int) partition by range (n);
-        create table numbered (n int generated always as identity);
+        create table computed (n int, twice int generated always as (n * 2) stored);
         create table guarded (n int); alter table guarded enable row level security;
         create table ruled (n int); create rule r as on insert to ruled do instead nothing;
         create table triggered (n int);
         create trigger t before update on triggered for each row
         execute function suppress_redundant_updates_trigger()""")
-    names = ["plain", "child", "seen", "parted", "numbered", "guarded", "ruled", "triggered", "missing"]
+    names = ["plain", "child", "seen", "parted", "computed", "guarded", "ruled", "triggered", "missing"]
     assert [name for name in names if pg_end.session.is_plain_table(TableName(name))] == ["plain", "child"]
 
 

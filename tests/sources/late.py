@@ -2,7 +2,7 @@
 
 import time
 
-from eltmaestro_provider.load.waiting import Waiting
+from eltmaestro_provider.load.writer_wait import WriterWait
 
 EACH_SECOND = "<batchType>00MIN</batchType>"
 TABLE = '<table id="s" name="t" connection="source"/>'
@@ -38,7 +38,7 @@ def next_second():
 
 def once_it_waits(monkeypatch, action):
     """Does it when a step first says that it waits."""
-    actions, made = [action], Waiting.__init__
+    actions, made = [action], WriterWait.__init__
 
     def make(self, writers, limit, cancellation, tell, *more, **named):
         def telling(line):
@@ -48,4 +48,4 @@ def once_it_waits(monkeypatch, action):
 
         made(self, writers, limit, cancellation, telling, *more, **named)
 
-    monkeypatch.setattr(Waiting, "__init__", make)
+    monkeypatch.setattr(WriterWait, "__init__", make)

@@ -112,3 +112,17 @@ def test_a_window_waits_for_a_replica_s_replay(duck, monkeypatch):
         once_it_waits(monkeypatch, lambda: replica.sql("start slave"))
         duck.run()
         assert loaded(duck) == [1]
+
+
+def test_the_readers_of_a_table_go_back_for_a_row_that_only_the_overlap_caught(duck, shop):
+    account = f"{(user := uuid.uuid4().hex)}@localhost"
+    shop.sql(f"create user u{account}", f"grant select on {shop.name}.* to u{account}")
+    duck.setenv("AIRFLOW_CONN_SOURCE", json.dumps(shop.fields | {"login": f"u{user}"}))
+    duck.job(
+        MERGE + '<table id="g" name="got"/><target id="on" from="g" table="mart" mode="window" windowColumn="at"/>',
+        DAILY,
+    )
+    for day, row in ((2, "10, '2026-03-01 12:00'"), (3, "11, '2026-03-01 23:50'")):
+        shop.sql("set time_zone = '+00:00'", f"insert into t (id, at) values ({row})")
+        duck.run(f"2026-03-0{day} 00:10")
+    assert duck.column("select id from mart order by id") == [10, 11]

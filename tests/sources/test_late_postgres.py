@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 
-from eltmaestro_provider.platforms.postgres import activity
+from eltmaestro_provider.platforms.postgres import writers as postgres_writers
 from tests.sources.late import (
     BY_ID,
     BY_TIME,
@@ -196,7 +196,7 @@ def test_a_zone_behind_the_job_s_stops_only_a_window_that_would_skip_rows(duck, 
 
 
 def test_a_clock_that_is_far_behind_ours_stops_a_window(duck, shop, monkeypatch):
-    monkeypatch.setattr(activity.PostgresWriters, "clock", lambda self: datetime.now(UTC) - timedelta(hours=1))
+    monkeypatch.setattr(postgres_writers.PostgresWriters, "clock", lambda self: datetime.now(UTC) - timedelta(hours=1))
     duck.job(WINDOW, EACH_SECOND)
     assert "short of the window's end" in duck.run(status=1)
 
@@ -235,7 +235,7 @@ def replicated(pair, monkeypatch):
         standby.catch_up = catch_up
         catch_up()
         monkeypatch.setenv("AIRFLOW_CONN_SOURCE", standby.url)
-        monkeypatch.setattr(activity, "_NEWS_INTERVAL", timedelta())
+        monkeypatch.setattr(postgres_writers, "_NEWS_INTERVAL", timedelta())
         yield primary, standby
 
 

@@ -17,7 +17,9 @@ class ClickHouseRetyper(Retyper):
     session: ClickHouseSession
 
     def null_arrays(self, column: Column) -> int:
-        return self.session.null_arrays[column.name]
+        counts = self.session.null_arrays
+        # A transform has renamed or computed a column that was not staged, so it could come from any that was.
+        return counts.get(column.name, counts.total() if column.type.startswith("Array(") else 0)
 
     def _retype(self, changes: Sequence[Retyping], setting: Setting) -> None:
         layout = writable_layout(self.session, self.table)

@@ -50,10 +50,10 @@ class DuckDB(Platform):
     def dataset_namespace(self, hook: Any) -> str:
         return f"duckdb://{hook.get_database().partition('?')[0]}"
 
-    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
-        from eltmaestro_provider.platforms.duckdb.conversions import changes
+    def would_change(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+        from eltmaestro_provider.platforms.duckdb.conversions import would_change
 
-        return changes(self, value_sql, source, target, changed)
+        return would_change(self, value_sql, source, target, changed)
 
     def true_on_error(self, condition: str) -> str:
         return f"coalesce(TRY(coalesce({condition}, false)), true)"

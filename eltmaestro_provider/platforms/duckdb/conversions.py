@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from eltmaestro_provider.platforms.platform import Changed, Platform
 
 
-def changes(platform: Platform, value: str, source: Column, target: Column, changed: Changed) -> str | None:
+def would_change(platform: Platform, value: str, source: Column, target: Column, changed: Changed) -> str | None:
     """A text or a JSON value is taken apart without converting its parts, and then each part is checked."""
     is_spelt = source.family in (Family.TEXT, Family.JSON)
     spelt = Column("", "JSON" if source.family is Family.JSON else "VARCHAR")

@@ -94,7 +94,7 @@ class Exasol(DriverPlatform):
         """By way of the session's wall time, a repeated hour would be ambiguous."""
         return f"ADD_SECONDS(TIMESTAMP '1970-01-01 00:00:00.000000', POSIX_TIME({instant_sql}))"
 
-    def later(self, wall_sql: str, microseconds_sql: str) -> str:
+    def plus_microseconds(self, wall_sql: str, microseconds_sql: str) -> str:
         return f"ADD_SECONDS({wall_sql}, ({microseconds_sql}) * 0.000001)"
 
     def value_sql(self, value: Scalar) -> str:

@@ -10,8 +10,8 @@ from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.greenplum import Greenplum
 from eltmaestro_provider.platforms.platform import Setting
-from eltmaestro_provider.platforms.postgres.activity import PostgresWriters
 from eltmaestro_provider.platforms.postgres.relative import RelativeSession
+from eltmaestro_provider.platforms.postgres.writers import PostgresWriters
 from eltmaestro_provider.platforms.writers import Writers
 
 if TYPE_CHECKING:

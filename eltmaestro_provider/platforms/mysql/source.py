@@ -22,9 +22,9 @@ from eltmaestro_provider.platforms.generic.conversion import (
     subquery,
 )
 from eltmaestro_provider.platforms.mysql import MySql, MySqlWithoutBackslashEscapes
-from eltmaestro_provider.platforms.mysql.activity import MySqlWriters
 from eltmaestro_provider.platforms.mysql.columns import ResultColumn, result_column
 from eltmaestro_provider.platforms.mysql.connection import Connection
+from eltmaestro_provider.platforms.mysql.writers import MySqlWriters
 from eltmaestro_provider.platforms.mysql.zone import EXACT, SessionZone
 from eltmaestro_provider.platforms.source import Scalar, Source
 from eltmaestro_provider.platforms.writers import Writers

@@ -79,8 +79,8 @@ class Postgres(Platform):
             value_sql = f'pg_catalog."varchar"(CAST({value_sql} AS varchar), {modifier}, false)'
         return super().cast(value_sql, type_name)
 
-    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
-        return conversions.changes(value_sql, source, target, changed)
+    def would_change(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+        return conversions.would_change(value_sql, source, target, changed)
 
     def matches(self, text_sql: str, pattern: str) -> str | None:
         return f"{text_sql} ~ {self.literal(pattern)}"

@@ -16,16 +16,19 @@ def table_rules(session: Session, table: TableName) -> TableRules:
         SELECT attname, CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END, attidentity = 'a',
                attnotnull OR atthasdef,
                EXISTS (SELECT 1 FROM pg_index WHERE indrelid = {oid} AND indisunique AND indimmediate),
-               EXISTS (SELECT 1 FROM pg_constraint WHERE confrelid = {oid} AND conrelid <> confrelid)
+               EXISTS (SELECT 1 FROM pg_constraint WHERE confrelid = {oid} AND conrelid <> confrelid),
+               EXISTS (SELECT 1 FROM pg_constraint
+                       WHERE confrelid = {oid} AND conrelid = confrelid AND confdeltype IN ('c', 'n', 'd'))
         FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
         WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped""")
-    has_unique, is_referenced = columns[0][4:] if columns else (False, False)
+    has_unique, is_referenced, cascades_to_itself = columns[0][4:] if columns else (False, False, False)
     return TableRules(
         generated={name: sql for name, sql, *_ in columns if sql},
         identities=[name for name, _, is_identity, *_ in columns if is_identity],
         never_null=[name for name, _, _, is_filled, *_ in columns if is_filled],
         unique=session.unique_keys(table) if has_unique else (),
         is_referenced=is_referenced,
+        cascades_to_itself=cascades_to_itself,
     )
 
 

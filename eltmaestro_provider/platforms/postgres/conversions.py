@@ -18,7 +18,7 @@ def bare(type_name: str) -> str:
     return _MODIFIERS.sub("", type_name)
 
 
-def changes(value: str, source: Column, target: Column, changed: Changed) -> str | None:
+def would_change(value: str, source: Column, target: Column, changed: Changed) -> str | None:
     stored = f"CAST({value} AS {target.type})"
     if (item := target.item) and source.family is Family.TEXT:
         # The whole is cast too, since only that fails for a domain that an item does not fit.

@@ -52,7 +52,7 @@ class NarrowRelative(Postgres):
     def stored_length(self, text_sql: str, column: Column) -> str:
         return f"octet_length({text_sql})"
 
-    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+    def would_change(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
         return None
 
     def retyper(self, session: Session, table: TableName) -> Retyper:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.postgres import constraints
-from eltmaestro_provider.platforms.postgres.activity import PostgresWriters
 from eltmaestro_provider.platforms.postgres.wire import WireSession
+from eltmaestro_provider.platforms.postgres.writers import PostgresWriters
 from eltmaestro_provider.platforms.session import Session, UpdateLog
 from eltmaestro_provider.platforms.table_rules import TableRules
 from eltmaestro_provider.platforms.writers import Writers

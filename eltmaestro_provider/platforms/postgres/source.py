@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from eltmaestro_provider.platforms.dialect import SessionRequest, TableName
 from eltmaestro_provider.platforms.platform import Platform
-from eltmaestro_provider.platforms.postgres import writers
+from eltmaestro_provider.platforms.postgres import change_marks
 from eltmaestro_provider.platforms.postgres.session import PostgresSession
 from eltmaestro_provider.platforms.postgres.stream import PostgresStream
 from eltmaestro_provider.platforms.postgres.wire_source import WireSource
@@ -54,12 +54,12 @@ class PostgresSource(WireSource[PostgresSession]):
     def change_mark(self) -> str | None:
         self.begin()
         with suppress(DatabaseError), self.attempt():  # A hosted server may keep its control data to itself.
-            return writers.change_mark(self.session)
+            return change_marks.change_mark(self.session)
         return None
 
     def written_since(self, table: TableName, mark: str) -> str | None:
         """The condition names `xmin`, so it belongs in a WHERE on the table itself."""
         self.begin()
         with suppress(DatabaseError), self.attempt():
-            return writers.written_since(self.session, table, mark)
+            return change_marks.written_since(self.session, table, mark)
         return None

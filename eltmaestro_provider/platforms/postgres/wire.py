@@ -15,10 +15,10 @@ from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import SessionRequest, TableName
 from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.postgres import oid_of
-from eltmaestro_provider.platforms.postgres.activity import APPLICATION_NAME
 from eltmaestro_provider.platforms.postgres.catalog import SearchPathSession
 from eltmaestro_provider.platforms.postgres.errors import database_error
 from eltmaestro_provider.platforms.postgres.link import KEEPALIVES, with_keepalives
+from eltmaestro_provider.platforms.postgres.writers import APPLICATION_NAME
 from eltmaestro_provider.platforms.session import DatabaseError
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.postgres import oid_of
-from eltmaestro_provider.platforms.postgres.activity import READER_NAME
 from eltmaestro_provider.platforms.postgres.stream import Wire
+from eltmaestro_provider.platforms.postgres.writers import READER_NAME
 from eltmaestro_provider.platforms.session_source import SessionSource
 
 

@@ -104,7 +104,7 @@ class Snowflake(Platform):
     def converted(self, value_sql: str, source: Column, target: Column) -> str:
         return casts.converted(value_sql, source, target)
 
-    def changes(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
+    def would_change(self, value_sql: str, source: Column, target: Column, changed: Changed) -> str | None:
         if source.family is not Family.TEXT or target.bare_type != "TIME":
             return None
         return f"CAST({value_sql} AS {target.type}) <> CAST({value_sql} AS TIME(9))"

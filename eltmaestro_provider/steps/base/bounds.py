@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.waiting import Waiting
+from eltmaestro_provider.load.writer_wait import WriterWait
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.writers import Concern, OpenTransaction, Writers, names_in
 from eltmaestro_provider.sql.markers import WATERMARKS
@@ -41,7 +41,7 @@ class UpperBounds:
         return bool(self._ends or self.marks)
 
     def wait(
-        self, waiting: Waiting, sql: Callable[[], str], tables: Callable[[], Sequence[TableName]] = tuple
+        self, waiting: WriterWait, sql: Callable[[], str], tables: Callable[[], Sequence[TableName]] = tuple
     ) -> list[OpenTransaction]:
         """Returns what may still bring rows. That is nothing, unless the load can read them again."""
         left, end = [], None

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.waiting import Waiting, holders
+from eltmaestro_provider.load.writer_wait import WriterWait, holders
 from eltmaestro_provider.platforms.columns import Column
 from eltmaestro_provider.platforms.dialect import Dialect
 from eltmaestro_provider.platforms.platform import Platform
@@ -185,7 +185,7 @@ class RunContext(StepContext):
 
     def _wait(self, database: Session | Source, sql: Callable[[], str]) -> None:
         if not self.only_looks and (bounds := UpperBounds(self)) and (writers := database.writers()):
-            waiting = Waiting(
+            waiting = WriterWait(
                 writers, self.writer_wait_seconds, self.cancellation, self.tell, self.feeds.can_read_again
             )
             self.leave_for_next_run(bounds.wait(waiting, sql), has_marks=bool(bounds.marks))

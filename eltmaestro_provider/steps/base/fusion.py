@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from eltmaestro_provider.errors import EltError, collected, located
 from eltmaestro_provider.load.row_source import RowSource
-from eltmaestro_provider.load.stand_ins import StandIns, unusable_name
+from eltmaestro_provider.load.staged_names import StandIns, unusable_name
 from eltmaestro_provider.platforms.columns import Column, match_column
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.platform import Platform

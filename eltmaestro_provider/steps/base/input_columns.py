@@ -25,15 +25,22 @@ class InputColumns:
         """The load, with what has changed. Raises StartOver if the old rows must be read again."""
         load, feed, log = self.loader.load, self.loader.checkpoints.feeds[0], self.context.log
         before, columns = load.columns, self._compared(rows, stored)
-        if is_from_files and not columns.has_new_keys:
-            columns = replace(columns, unfilled=())  # The files that are loaded already lack the column too.
+        if is_from_files and not set(columns.keys) & set(columns.unfilled):
+            columns = columns.filled()  # Files are not read again, so only a key that is new needs more than that.
         if dropped := [name for name in columns.dropped if name not in before.dropped]:
             log.warning("The input no longer has %s, which is NULL from now on", ", ".join(dropped))
         if not is_from_files and self.context.feeds.plan_backfill(feed, columns, is_delta=bool(load.delta)):
             log.info("The input has new columns or keys, so all its rows are read once")
             raise StartOver
-        has_other_key = columns.has_new_keys or (bool(before.keys) and before.keys != columns.keys)
-        return replace(load, columns=columns, replaces_primary_key=has_other_key and load.mirrors)
+        load = replace(load, columns=columns, primary_key=() if rows.has_lossy_key else load.primary_key)
+        return replace(load, replaces_primary_key=load.mirrors and self._has_stale_key(load, before))
+
+    def _has_stale_key(self, load: Load, before: FeedColumns) -> bool:
+        """A primary key that is not the feed's former one is the owner's, and stays."""
+        if not (load.columns.has_new_keys or (before.keys and before.keys != load.columns.keys)):
+            return False
+        own = set(map(str.casefold, self.loader.inlet.session.primary_key(load.table)))
+        return not own or own in (set(before.keys), {former for former, _ in load.columns.former_keys})
 
     def _compared(self, rows: RowSource, stored: Sequence[Column]) -> FeedColumns:
         load, inlet, feed = self.loader.load, self.loader.inlet, self.loader.checkpoints.feeds[0]

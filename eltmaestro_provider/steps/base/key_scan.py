@@ -1,4 +1,4 @@
-"""Reading every key of a delta's input, to find the rows that it has lost and those that the delta has missed."""
+"""Comparing an input's keys with the table's, to find the rows that earlier loads have missed."""
 
 from __future__ import annotations
 
@@ -39,14 +39,16 @@ def missed_rows(
     platform, column = session.platform, require_column(delta.column, scan.columns, "deltaColumn")
     keys = key_columns(load.keys, scan.columns)
     names = [each.name for each in dict.fromkeys((*keys, column))]
-    is_live = f" AND NOT {DELETED}" if load.delete_when else ""
-    older = f"SELECT * FROM {platform.table(scan.table)} WHERE NOT {delta_condition(platform, delta, column)}{is_live}"
+    older = f"SELECT * FROM {platform.table(scan.table)} WHERE NOT {delta_condition(platform, delta, column)}"
     session.prepare_stage(scan.table)
+    if load.delete_when:
+        deletes = f"(SELECT * FROM {platform.table(scan.table)} WHERE {DELETED})"
+        older = strategy_of(platform).lacking(session, f"({older})", deletes, keys, names)
     for table in (load.table, *quarantines):
         stored = session.columns(table)
         pairs = [(own, key) for key in keys if (own := match_column(key.name, stored))]
         if len(pairs) == len(keys):
-            others = conformed(platform, table, [(own, _comparable(own, key)) for own, key in pairs])
+            others = conformed(platform, table, [(own, _stored_as_compared(own, key)) for own, key in pairs])
             older = strategy_of(platform).lacking(session, f"({older})", others, keys, names)
         elif table == load.table:
             return None  # The key is new, so all rows will be read.
@@ -60,7 +62,19 @@ def start_for(session: Session, missed: Stage, start: Position) -> Highest | Non
     return lowered(start, lowest, start).highest if lowest else None
 
 
-def _comparable(stored: Column, arriving: Column) -> Column:
+def lowest_of_changed(session: Session, load: Load, stage: Stage, time_column: str) -> dict[str, str]:
+    """The earliest time among the staged rows that the table lacks, or has with another time."""
+    platform, stored, column = session.platform, session.columns(load.table), match_column(time_column, stage.columns)
+    compared = list(dict.fromkeys((*key_columns(load.keys, stage.columns), column))) if column else []
+    pairs = [(own, _stored_as_compared(own, each)) for each in compared if (own := match_column(each.name, stored))]
+    if not column or len(pairs) < len(compared):
+        return {}
+    rows, others = platform.table(stage.table), conformed(platform, load.table, pairs)
+    changed = strategy_of(platform).lacking(session, rows, others, compared, [column.name])
+    return lowest_values(session, session.stage_own(changed), [column])
+
+
+def _stored_as_compared(stored: Column, arriving: Column) -> Column:
     """A stored value may not fit the arriving type, so it is converted only if the two could not be compared."""
     is_alike = stored.family is arriving.family or {stored.family, arriving.family} <= set(NUMBERS)
     return stored.named(arriving.name) if is_alike else arriving

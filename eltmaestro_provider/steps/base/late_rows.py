@@ -14,7 +14,7 @@ from eltmaestro_provider.load.delta import NO_NUMBER, UNSEEN_TIME, Delta
 from eltmaestro_provider.load.extract import Extract
 from eltmaestro_provider.load.load import Load, Mode
 from eltmaestro_provider.load.ranges import Purpose, Range
-from eltmaestro_provider.load.waiting import Waiting, holders
+from eltmaestro_provider.load.writer_wait import WriterWait, holders
 from eltmaestro_provider.platforms.columns import NUMBERS, match_column
 from eltmaestro_provider.platforms.dialect import Dialect, TableName
 from eltmaestro_provider.platforms.writers import Concern, OpenTransaction, Risk, Writers
@@ -93,19 +93,19 @@ class LateRows:
     def with_overlap(self, delta: Delta | None) -> Delta | None:
         return replace(delta, has_unseen_writers=True) if delta and self._has_unseen_writers else delta
 
-    def overlapping(self, load: Load) -> RunContext:
-        """The context, with a window that starts before any transaction that the last load may have missed."""
+    def overlapping(self, load: Load) -> RunContext | None:
+        """A context whose window starts before any transaction that the last load may have missed, if one is due."""
         context, load_range = self._context, self._checkpoints.load_range
         starts = {name: start for name, start in load_range.starts_used.items() if name in _ADJOINING_STARTS}
         is_ordinary = not (load_range.is_past or load_range.is_overridden)
         if not (starts and is_ordinary and load_range.start.clock and load.mode in (Mode.MERGE, Mode.APPEND)):
-            return context
+            return None
         earlier = wall_time(load_range.start.clock - UNSEEN_TIME, context.zone)
         moved = {name: Value(format_time(earlier)) for name, start in starts.items() if start > earlier}
         # A window that other tasks share is not this one's to move.
         can_move = load.keys and self._feed.node.group is None and context.feeds.can_read_again
         if not (moved and can_move and self._has_unseen_writers):
-            return context
+            return None
         context.tell(f"The source does not show its open writers, so the rows from {earlier} on are read again")
         return replace(context, resolver=context.resolver.under(moved))
 
@@ -128,9 +128,9 @@ class LateRows:
                 delta = self._limited(delta, load, at, each) if each.are_shown else delta
         return delta
 
-    def _waiting(self, writers: Writers, can_read_again: bool) -> Waiting:
+    def _waiting(self, writers: Writers, can_read_again: bool) -> WriterWait:
         context = self._context
-        return Waiting(writers, context.writer_wait_seconds, context.cancellation, context.tell, can_read_again)
+        return WriterWait(writers, context.writer_wait_seconds, context.cancellation, context.tell, can_read_again)
 
     def _tables(self, conn_id: str | None) -> list[TableName]:
         return _tables_of(_extracts(self._context, conn_id), self._context.dialect_at(conn_id))

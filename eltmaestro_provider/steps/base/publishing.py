@@ -126,7 +126,7 @@ class Publishing(NamesConnection, Writer):
     def commits_once(self, context: StepContext) -> bool:
         return True
 
-    def implied_orders(self, context: RunContext) -> list[tuple[Order, ...]]:
+    def implied_orders(self, context: RunContext, *, reads_again: bool) -> list[tuple[Order, ...]]:
         """Orders that tell a newer row of a key from an older one where the step gives none, the best first."""
         return []
 

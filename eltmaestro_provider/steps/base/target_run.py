@@ -36,7 +36,7 @@ from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
 from eltmaestro_provider.steps.base.history import FILES_LOADED
 from eltmaestro_provider.steps.base.input_columns import InputColumns
 from eltmaestro_provider.steps.base.input_rows import InputRows, tidying
-from eltmaestro_provider.steps.base.key_scan import missed_rows, scan_keys, start_for
+from eltmaestro_provider.steps.base.key_scan import lowest_of_changed, missed_rows, scan_keys, start_for
 from eltmaestro_provider.steps.base.late_rows import LateRows
 from eltmaestro_provider.steps.base.loader_command import inlet_of
 from eltmaestro_provider.steps.base.new_files import NewFiles, OffersFiles, incremental_source
@@ -67,7 +67,7 @@ class TargetRun:
         self.highest: Highest | None = None
         self.count = self.held_back = 0
         self._scan: Stage | None = None
-        self._has_missed_rows = False
+        self._has_missed_rows = self._overlaps = False
         self.quarantine = Quarantine(self.loader, partial(step.row_tests, self.there), step.versioning(self.there))
         self._input_columns = InputColumns(context, self.loader, keeps_versions=bool(self.quarantine.versioning))
         self._stored: Sequence[Column] = ()
@@ -91,7 +91,8 @@ class TargetRun:
             refuse_rivals(self.load, context.feeds.rivals(self.feed))
         late = LateRows(context, step.source, self.checkpoints)
         self.delta = late.with_overlap(self.delta)
-        self.context = context = late.overlapping(self.load)
+        if overlapping := late.overlapping(self.load):
+            self.context, context, self._overlaps = overlapping, overlapping, True
         if self.delta:
             reads_all = self.load.columns.has_new_keys or self.load.backfilled
             self.highest = None if reads_all else self.delta.start_of(self.feed)
@@ -198,7 +199,7 @@ class TargetRun:
         return own | fusion.all_columns()
 
     def _fit_to_input(self, rows: RowSource) -> None:
-        orders = [] if self.load.order else self.step.implied_orders(self.context)
+        orders = [] if self.load.order else self.step.implied_orders(self.context, reads_again=self._reads_again)
         if not (self.load.window or self.delta or orders):
             return
         columns = rows.columns(self.loader.inlet)
@@ -235,6 +236,8 @@ class TargetRun:
         tests = step.row_tests(self.there, stage.columns)
         tested = self._tested(stage, tests) if tests else None
         published = tested.stage if tested else stage
+        if self._overlaps and (column := self.feed.node.time_column):
+            loaded = replace(loaded, lowest=lowest_of_changed(session, load, published, column))
 
         def prepare(changes: Changes) -> Prepared:
             is_adopted = step.only_moves_rows and self.loader.adopt(rows, published, changes)
@@ -248,6 +251,13 @@ class TargetRun:
         self.loader.commit(prepare)
         self.count += published.count
         self.held_back += stage.count - published.count
+
+    @property
+    def _reads_again(self) -> bool:
+        """Whether rows come that an earlier load has had, or that are older than some of those."""
+        columns = self.load.columns
+        goes_back = columns.has_new_keys or self.load.backfilled or self.feed.start_before_backfill
+        return bool(self.load_range.is_past or goes_back or self._has_missed_rows or self._overlaps)
 
     @property
     def _may_bring_old_rows(self) -> bool:

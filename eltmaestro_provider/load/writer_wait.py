@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Waiting:
+class WriterWait:
     """All of one step's waits on one connection, which share their limit."""
 
     writers: Writers

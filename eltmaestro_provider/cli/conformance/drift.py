@@ -1,0 +1,36 @@
+"""Cases for inputs that lose rows, and change their columns and keys."""
+
+from __future__ import annotations
+
+from eltmaestro_provider.cli.conformance.modes import day, load
+from eltmaestro_provider.cli.conformance.trial import Trial
+
+
+def archived_and_missed_rows(trial: Trial) -> None:
+    delta = load('mode="merge" keys="id" deltaColumn="made" deletes="archive"')
+    trial.file("in", "id made", (1, day(1)), (2, day(5)), (None, day(2)))
+    trial.run(delta)
+    trial.file("in", "id made", (2, day(5)), (3, day(3)))
+    trial.run(delta)
+    trial.expect("t", "id", (2,), (3,))
+    trial.expect("t__deleted", "id made", (1, day(1)), (None, day(2)))
+
+
+def archived_rows_without_keys(trial: Trial) -> None:
+    for rows in (((1, "a"), (1, "a"), (2, None)), ((1, "a"), (3, None))):
+        trial.file("in", "id v", *rows, (4, "kept"))
+        trial.run(load('mode="overwrite" deletes="archive"'))
+    trial.expect("t", "id", (1,), (3,), (4,))
+    trial.expect("t__deleted", "id v", (1, "a"), (2, None))
+
+
+def renamed_columns_and_keys(trial: Trial) -> None:
+    delta = load('mode="merge" keys="id" deltaColumn="made"')
+    trial.file("in", "id made v", (1, day(1), "a"), (2, day(5), "b"), (3, day(2), "purged"))
+    trial.run(delta)
+    trial.file("in", "code made w", (1, day(1), "a"), (2, day(5), "b"))
+    trial.run(delta.replace('keys="id"', 'keys="code"'))
+    trial.expect("t", "id code v w", (None, 1, None, "a"), (None, 2, None, "b"), (3, None, "purged", None))
+
+
+CASES = (archived_and_missed_rows, archived_rows_without_keys, renamed_columns_and_keys)

@@ -1,0 +1,85 @@
+"""Giving a table's old rows their new keys, so that the rows which arrive under those keys find them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.load.fit import converted
+from eltmaestro_provider.load.keys import first_per_key, grouping, key_columns, staged_union
+from eltmaestro_provider.load.load import Load, Mode, Order, Replacing
+from eltmaestro_provider.load.row_hash import row_hash
+from eltmaestro_provider.load.statements import Publication
+from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.platforms.columns import Column, require_column
+from eltmaestro_provider.platforms.session import Session
+
+
+def rekey(session: Session, load: Load, source: str, columns: Sequence[Column]) -> None:
+    """It changes the table at once. A failure may leave that in place, which does no harm and is not done twice."""
+    platform, keys, stored = session.platform, key_columns(load.keys, columns), session.columns(load.table)
+    pairs = [
+        (require_column(now, columns, "keys"), require_column(former, stored, "keys"))
+        for former, now in load.columns.former_keys
+    ]
+    # An input that is itself a copy keeps a renamed key's old column, with nothing in it.
+    counts = "".join(f", count({platform.quote(column.name)})" for column, _ in pairs)
+    total, *filled = session.ask(f"SELECT count(*){counts} FROM {source} AS s")[0]
+    if not pairs or (total and not all(filled)):
+        _refuse_unmatched(session, load, keys)
+        return
+    former = [column for _, column in pairs]
+    added = [key for key in keys if key not in former]
+    if not added:
+        return
+    strategy, target = strategy_of(platform), platform.table(load.table)
+    given = list(dict.fromkeys(column.name for column in (*keys, *(column for column, _ in pairs))))
+    unknown = staged_union(session, [strategy.lacking(session, source, target, keys, given)])
+    unmet = staged_union(session, [strategy.lacking(session, target, source, keys, [c.name for c in former])])
+    items = [f"{converted(platform, platform.quote(a.name), a, b)} AS {platform.quote(b.name)}" for a, b in pairs]
+    items += (platform.quote(key.name) for key in added)
+    names, order = [column.name for column in (*former, *added)], [Order(key.name) for key in added]
+    renamed = f"(SELECT {', '.join(items)} FROM {unknown} AS s)"
+    candidates = f"(SELECT * FROM {renamed} AS s WHERE {_among(session, load, former, unmet)})"
+    # Under a longer key several rows may arrive for one stored row. One takes it over, and the others are new.
+    firsts = first_per_key(platform, f"{candidates} AS s", former, order, ", ".join(map(platform.quote, names)))
+    update = Load(load.table, Mode.MERGE, load.template, tuple(column.name for column in former))
+    edits = strategy.edits(session, Publication(platform, update, staged_union(session, [firsts]), names), stored)
+    session.surroundings.confirm_live()
+    for edit in edits:
+        if isinstance(edit, Replacing):
+            session.replace_rows(edit.replacement)
+        else:
+            session.execute(edit.sql)
+
+
+def copies_of_arriving(session: Session, load: Load, source: str, columns: Sequence[Column]) -> str | None:
+    """A condition for the stored rows that used to differ, and that now share the key of an arriving row."""
+    platform, keys = session.platform, key_columns(load.keys, columns)
+    names, target = ", ".join(platform.quote(key.name) for key in keys), platform.table(load.table)
+    copies = f"(SELECT {names} FROM {target} GROUP BY {grouping(platform, keys)} HAVING count(*) > 1)"
+    arriving = session.stage_own(f"SELECT {names} FROM {source} AS s WHERE {_among(session, load, keys, copies)}")
+    return _among(session, load, keys, platform.table(arriving)) if session.count(arriving) else None
+
+
+def _among(session: Session, load: Load, columns: Sequence[Column], rows: str) -> str:
+    """Not every platform compares several columns with a subquery, so their hash is compared."""
+    digest = row_hash(session.platform, load.template, columns)
+    digests = staged_union(session, [f"SELECT DISTINCT {digest} AS digest FROM {rows} AS s"])
+    return f"{digest} IN (SELECT digest FROM {digests})"
+
+
+def _refuse_unmatched(session: Session, load: Load, keys: Sequence[Column]) -> None:
+    platform = session.platform
+    for key in (key for key in keys if key.name.casefold() in load.columns.unfilled and not load.removes_absent):
+        if session.ask(
+            f"SELECT 1 AS one FROM {platform.table(load.table)} WHERE {platform.quote(key.name)} IS NULL LIMIT 1"
+        ):
+            raise unmatched_key(load, key.name)
+
+
+def unmatched_key(load: Load, name: str) -> EltError:
+    return EltError(
+        f"the rows of {load.table} have no {name}, which is now a key, and nothing else matches them with the input's",
+        "if the column was renamed, rename it in that table too; otherwise fill it there, or empty the table",
+    )
