@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import cache
 
 from eltmaestro_provider.job.flow_checks import doubles_rows
@@ -22,7 +24,16 @@ from eltmaestro_provider.windows import names
 def run_graph(graph: TableGraph) -> RunGraph:
     roles = _Roles(graph)
     nodes = {leaf: node for leaf in graph.leaves if (node := roles.node(leaf)) != TaskNode()}
+    ranges = [(key, name) for node in nodes.values() for key in node.inputs for name in node.range_columns]
+    for leaf, node in nodes.items() if ranges else ():
+        nodes[leaf] = replace(node, tables=[_with_readers(role, ranges) for role in node.tables])
     return RunGraph(nodes, roles.groups, order_as_written(graph.tasks.top) if graph.order is None else graph.order)
+
+
+def _with_readers(role: TableRole, ranges: Sequence[tuple[TableKey, str]]) -> TableRole:
+    """The name in the role of a `<replicate>` is a pattern."""
+    names = {name for key, name in ranges if key[:3] == role.key[:3] and fnmatchcase(key[3], role.key[3])}
+    return replace(role, read_by_range=sorted(names))
 
 
 class _Roles:
@@ -85,6 +96,8 @@ class _Roles:
         collects = bool(self._tasks.top.followed) and any(role.adds_rows and not role.replaces_all for role in tables)
         read = rows.sources - by_table.keys()
         inputs = sorted(filter(self._may_be_loaded, read | amended)) if is_incremental or collects else []
+        keyed = (edge for edge in edges if edge.write.has_keys and self._tasks.task(leaf).sources)
+        named = {key for edge in keyed for key in graph.names.read_by(self._tasks.job(leaf), edge.reading)}
         # Each call of a child job that fills a stage for this task is a source of its own.
         calls = {self._tasks.history_key(path) for path in rows.suppliers if path[1:] and path[:-1] != leaf[:-1]}
         sources = [*map(table_digest, read), *(digest_of(call, length=8) for call in calls if call)]
@@ -107,6 +120,7 @@ class _Roles:
             sources=sorted(sources) if edges else (),
             definition=self._definition(rows) if edges else "",
             inputs=inputs,
+            reads=sorted(filter(self._may_be_loaded, named - by_table.keys())),
             upstream=sorted({edge.leaf for key in inputs for edge in graph.writers_before(leaf, key)}),
             supplies=sorted(filter(None, (tuple(p for p in paths if p != leaf) for paths in rows.supplies))),
             tiles=not edges and not rows.supplies and any(each.tiles for each in self._tasks.access(leaf).readings),

@@ -53,9 +53,9 @@ def departing_rows(session: Session, load: Load, present: str, columns: Sequence
         compared = [column for column in columns if column.name.casefold() not in load.columns.unfilled]
         keys = [platform.column(_DIGEST, "text"), platform.column(_COPY, "bigint")]
         digest, (own, copy) = row_hash(platform, load.template, compared), (platform.quote(k.name) for k in keys)
-        items = f"{digest} AS {own}, row_number() OVER (PARTITION BY {digest} ORDER BY {digest}) AS {copy}"
-        rows = staged_union(session, [f"SELECT t.*, {items} FROM {rows} AS t"])
-        present = staged_union(session, [f"SELECT {items} FROM {present} AS s"])
+        numbered = f"SELECT d.*, row_number() OVER (PARTITION BY {own} ORDER BY {own} ASC NULLS LAST) AS {copy} FROM"
+        rows = staged_union(session, [f"{numbered} (SELECT t.*, {digest} AS {own} FROM {rows} AS t) AS d"])
+        present = staged_union(session, [f"{numbered} (SELECT {digest} AS {own} FROM {present} AS s) AS d"])
     departing = strategy_of(platform).lacking(session, rows, present, keys, names)
     if load.replaces:
         departing += f" UNION ALL SELECT {', '.join(map(platform.quote, names))} FROM {target} WHERE {load.replaces}"

@@ -114,6 +114,14 @@ def misfit(session: Session, table: str, source: Column, target: Column, *, keep
     return f"a value does not fit {place}: {cause}"
 
 
+def respelt(session: Session, table: str, source: Column, target: Column) -> str | None:
+    """Among texts that fit a column of numbers, names one that would read back in another spelling."""
+    platform, value = session.platform, session.platform.quote(source.name)
+    back = platform.as_text(converted(platform, value, source, target), target)
+    found = session.ask(f"SELECT {value} FROM {table} WHERE {back} <> {value} LIMIT 1")
+    return next((f"the value {text!r} does not fit column {target.name} ({target.type})" for (text,) in found), None)
+
+
 def _changed(session: Session, keeps_spelling: bool, value: str, source: Column, target: Column) -> str:
     """SQL that is true, or fails, for a value that conversion would change."""
     platform = session.platform

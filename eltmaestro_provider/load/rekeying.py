@@ -30,9 +30,10 @@ def rekey(session: Session, load: Load, source: str, columns: Sequence[Column]) 
         return
     former = [column for _, column in pairs]
     added = [key for key in keys if key not in former]
-    if not added:
-        return
     strategy, target = strategy_of(platform), platform.table(load.table)
+    if not added:
+        _refuse_replaced(session, load, source, keys)
+        return
     given = list(dict.fromkeys(column.name for column in (*keys, *(column for column, _ in pairs))))
     unknown = staged_union(session, [strategy.lacking(session, source, target, keys, given)])
     unmet = staged_union(session, [strategy.lacking(session, target, source, keys, [c.name for c in former])])
@@ -76,6 +77,19 @@ def _refuse_unmatched(session: Session, load: Load, keys: Sequence[Column]) -> N
             f"SELECT 1 AS one FROM {platform.table(load.table)} WHERE {platform.quote(key.name)} IS NULL LIMIT 1"
         ):
             raise unmatched_key(load, key.name)
+
+
+def _refuse_replaced(session: Session, load: Load, source: str, keys: Sequence[Column]) -> None:
+    """A key that was retyped or replaced under its own name may have other values now."""
+    names = [key.name for key in keys if key.name.casefold() in load.columns.unfilled]
+    if not names or load.removes_absent or not session.ask(f"SELECT 1 AS one FROM {source} AS s LIMIT 1"):
+        return
+    unmet = strategy_of(session.platform).lacking(session, session.platform.table(load.table), source, keys, names)
+    if 0 < session.count(load.table) == session.count(session.stage_own(unmet)):
+        raise EltError(
+            f"the key {names[0]} has been retyped or replaced, and no row of {load.table} has one of its new values",
+            'give the stored rows their new keys, or empty the table; deletes="archive" would set them aside',
+        )
 
 
 def unmatched_key(load: Load, name: str) -> EltError:

@@ -45,6 +45,28 @@ class RememberedRows:
             elif name == self._table.name:
                 session.settle(self._table)
                 self.columns = session.columns(self._table)
+        others = [TableName(name, schema) for name in names if name.startswith(self._prefix_since_void)]
+        for former in () if is_lost else others:
+            self._take_over(former)
+
+    def _take_over(self, former: TableName) -> None:
+        """Copy the rows that were remembered before the key was renamed."""
+        session, platform, load = self._session, self._platform, self._load
+        old, stored = session.columns(former), session.columns(load.table)
+        keys = [require_column(key, stored, "keys") for key in load.keys if not match_column(key, old)]
+        present = [column for column in stored if column.name.casefold() not in load.columns.dropped]
+        gone = [c for c in old if not (match_column(c.name, present) or c.name.lower().startswith("eltmaestro_"))]
+        if not keys or len(keys) != len(gone):
+            return
+        names = {column.name: column.name for column in old} | {a.name: b.name for a, b in zip(gone, keys, strict=True)}
+        items = ", ".join(f"{platform.quote(before)} AS {platform.quote(after)}" for before, after in names.items())
+        session.surroundings.confirm_live()
+        renamed = f"SELECT {items} FROM {platform.table(former)}"
+        session.drop_stage(self._table)  # An earlier try may have left it half made.
+        session.execute(platform.creation(load.template, self._table, session.describe(platform.own(renamed))))
+        session.run(f"INSERT INTO {platform.table(self._table)} {renamed}")
+        session.drop_stage(former)
+        self.columns = session.columns(self._table)
 
     @cached_property
     def _state(self) -> FeedState:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.fit import REMEDY, always_fits, is_widening, misfit, require_no_null
+from eltmaestro_provider.load.fit import REMEDY, always_fits, is_widening, misfit, require_no_null, respelt
 from eltmaestro_provider.load.load import Load
 from eltmaestro_provider.load.own_columns import note_columns, orders_rows, without_values
 from eltmaestro_provider.platforms.columns import INSTANT, NUMBERS, TIMES, Column, Family, require_column
@@ -70,7 +70,7 @@ class Widening:
                     needed[change] = f"column {stored.name} has held only NULLs, and its first values are not text"
                 else:
                     wanted.append(change)
-            elif cause := misfit(self._session, self._platform.table(stage), arriving, stored, keeps_spelling=True):
+            elif cause := self._misfit(stage, arriving, stored):
                 needed[self._for_misfit(stage, arriving, stored, cause)] = cause
             elif arriving.type != stored.type and (wider := self._for_type(stage, arriving, stored)):
                 wanted.append(Retyping(stored, wider))
@@ -86,6 +86,16 @@ class Widening:
         if still_text := [stored for stored in first if self.chosen.includes(stored)]:
             note_columns(self._load, self.chosen, still_text)
         return bool(needed or wanted)
+
+    def _misfit(self, stage: TableName, arriving: Column, stored: Column) -> str | None:
+        """As a key, or where the source states that it is a text, 7.0 is not 7 and 1.10 is not 1.1."""
+        rows, load = self._platform.table(stage), self._load
+        cause = misfit(self._session, rows, arriving, stored, keeps_spelling=True)
+        if cause or arriving.family is not Family.TEXT or stored.family not in NUMBERS:
+            return cause
+        is_key = stored.family is Family.INTEGER and stored.name.casefold() in map(str.casefold, load.keys)
+        is_exact = is_key or (not load.inferred(arriving.name) and self._is_ours(stored))
+        return respelt(self._session, rows, arriving, stored) if is_exact else None
 
     def _require_no_null(self, stage: TableName, arriving: Column, stored: Column) -> None:
         """Of the columns that we make, only an array can lack NULL. An empty array then stands for it."""
@@ -110,7 +120,8 @@ class Widening:
             if stored.family is Family.TEXT
             and arriving.family is not Family.NULL
             and (stored.name in self._load.untyped or arriving.family is not Family.TEXT)
-            and self.chosen.is_untyped(stored)
+            # A column of NULLs that came through a stage has lost its mark there.
+            and (self.chosen.is_untyped(stored) or (self.chosen.includes(stored) and self._is_empty(stored)))
         }
         empty = without_values(self._session, stage, list(waiting))
         return [stored for arriving, stored in waiting.items() if arriving not in empty]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -39,6 +39,11 @@ class FeedStarts:
         """Sets the feed's `start`."""
         role = feed.role
         feed.start = feed.position.in_zone(self._zone)
+        for key in feed.node.inputs if feed.checkpoint and feed.kind is PositionKind.WINDOW else ():
+            dropped = {name for _, start in self._unseen_loads(feed, key) for name in start.columns.dropped}
+            self._refuse_dropped(
+                key, dropped.intersection(feed.node.range_columns), "this step's window would miss rows"
+            )
         if feed.checkpoint and role.has_disjoint_ranges and not is_seeding:
             self._require_disjoint(feed, feed.checkpoint)
         if feed.checkpoint and (role.is_feed or role.sets_start) and not role.doubles_rows:
@@ -95,6 +100,20 @@ class FeedStarts:
             return []
         own = {role.key for other in call.graph.nodes.values() for role in other.tables}
         return [key for key in node.inputs if key not in own and not set(node.depends_on).isdisjoint(STARTS)]
+
+    def refuse_dropped_keys(self, names: Sequence[str]) -> None:
+        for key in self._task.feeds.node.reads:
+            dropped = {name for each in self._store(key).current() for name in each.end.columns.dropped}
+            self._refuse_dropped(key, dropped.intersection(map(str.casefold, names)), "this step's rows have no key")
+
+    def _refuse_dropped(self, key: TableKey, names: Collection[str], outcome: str) -> None:
+        store = self._store(key) if names else None
+        for name in sorted(names):
+            if store and store.table and match_column(name, store.session.columns(store.table)):
+                raise EltError(
+                    f"the source of {shown(key)} no longer has {name}, which is NULL there now, so {outcome}",
+                    f"use the column that has taken its place; if this step means another, drop it from {shown(key)}",
+                )
 
     def _require_disjoint(self, feed: Feed, checkpoint: Checkpoint) -> None:
         """A keyless append cannot go back, so it is refused wherever another feed would."""

@@ -208,6 +208,9 @@ class Feeds:
             for leaf in owners
         )
 
+    def refuse_dropped_keys(self, names: Sequence[str]) -> None:
+        self.starts.refuse_dropped_keys(names)
+
     def rivals(self, feed: Feed) -> list[Checkpoint]:
         others = (each for each in feed.store.current() if each.adds_rows and each.feed not in self.key.digests)
         return [

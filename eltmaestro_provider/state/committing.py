@@ -229,7 +229,11 @@ class CheckpointWriter:
             attempt=task_try.attempt,
             fence=task_try.token,
             rows=None if loaded.removed_rows and not loaded.rows else loaded.rows,
-            start=replace(start, lowest=loaded.lowest or load_range.lowest, columns=FeedColumns(unfilled=refilled)),
+            start=replace(
+                start,
+                lowest=loaded.lowest or load_range.lowest,
+                columns=FeedColumns(dropped=columns.dropped, unfilled=refilled),
+            ),
             # A source that was added must still be read from the epoch, until a load has done so.
             sources=own.sources if moves or not feed.checkpoint else feed.checkpoint.sources,
             passes_end=not feed.node.ends_at if moves else own.passes_end,
@@ -317,6 +321,9 @@ class TaskFeeds(Protocol):
 
     def hold_back(self, safe: datetime | None) -> None:
         """Rows may still come from this wall time on, or with None at any time, so the next load must find them."""
+
+    def refuse_dropped_keys(self, names: Sequence[str]) -> None:
+        """Raises if a table that the task reads has one of these columns only because it is never removed."""
 
     def rivals(self, feed: Feed) -> list[Checkpoint]:
         """The checkpoints of the other steps, of any job, that add rows to the feed's table."""

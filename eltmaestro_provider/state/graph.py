@@ -77,6 +77,8 @@ class TableRole:
     """Whether it dates each version by the run's clock, because it has no changedAt."""
     is_read_later: bool = False
     """Whether a later task of the batch reads the table."""
+    read_by_range: Sequence[str] = ()
+    """The columns by which the batch's windows and deltas choose rows of the table."""
     holds_only_window: bool = False
     """Whether it overwrites the table with a window's rows that no later step reads."""
     reloading_tasks: Sequence[TaskPath] = ()
@@ -139,6 +141,8 @@ class TaskNode:
     """A digest of the constants in its SQL, which tells a renamed step from another on the same sources."""
     inputs: Sequence[TableKey] = ()
     """The tables that it reads, if other feeds may load them."""
+    reads: Sequence[TableKey] = ()
+    """For a target with keys: all tables of the warehouse that it reads, stages too."""
     upstream: Sequence[TaskPath] = ()
     """The earlier tasks that load those."""
     supplies: Sequence[Sequence[TaskPath]] = ()

@@ -1,6 +1,6 @@
 """The lowest values that a load has brought, which tell the table's readers how far back to go.
 
-A new file may hold rows of any age, so where its load started says nothing of them.
+A new file or a full copy may bring rows of any age, so where its load started says nothing of them.
 """
 
 from __future__ import annotations
@@ -13,25 +13,28 @@ from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.platforms.columns import TIMES, Column, Family
-from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.state.position import Position
 from eltmaestro_provider.windows.walltime import EPOCH
 
 
-def lowest_values(session: Session, table: TableName, columns: Sequence[Column]) -> dict[str, str]:
-    """Times are wall times in the session's zone."""
+def tells_age(column: Column) -> bool:
+    return column.family in (*TIMES, Family.INTEGER)
+
+
+def lowest_values(session: Session, rows: str, columns: Sequence[Column]) -> dict[str, str]:
+    """`rows` is a table or subquery. Times are wall times in the session's zone."""
     platform = session.platform
     items = {
         column.name.casefold(): platform.as_type(lowest, column, "timestamp") if column.family in TIMES else lowest
         for column in columns
-        if column.family in (*TIMES, Family.INTEGER)
+        if tells_age(column)
         for lowest in [f"min({platform.quote(column.name)})"]
     }
     if not items:
         return {}
     listed = ", ".join(f"{item} AS lowest_{number}" for number, item in enumerate(items.values()))
-    texts = session.texts(platform.own(f"SELECT {listed} FROM {platform.table(table)}"), 1)[0]
+    texts = session.texts(platform.own(f"SELECT {listed} FROM {rows} AS s"), 1)[0]
     return {name: text for name, text in zip(items, texts, strict=True) if text is not None}
 
 

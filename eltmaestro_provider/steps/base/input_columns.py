@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.load.keys import key_columns
 from eltmaestro_provider.load.load import Load, Mode
 from eltmaestro_provider.load.loader import TableLoader
 from eltmaestro_provider.load.publish import with_default_keys
 from eltmaestro_provider.load.row_source import RowSource
-from eltmaestro_provider.platforms.columns import Column
+from eltmaestro_provider.load.staging import Stage
+from eltmaestro_provider.platforms.columns import Column, match_column
 from eltmaestro_provider.state.feed import StartOver
 from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.steps.base.context import RunContext
@@ -24,9 +27,10 @@ class InputColumns:
     def follow(self, rows: RowSource, stored: Sequence[Column], *, is_from_files: bool) -> Load:
         """The load, with what has changed. Raises StartOver if the old rows must be read again."""
         load, feed, log = self.loader.load, self.loader.checkpoints.feeds[0], self.context.log
-        before, columns = load.columns, self._compared(rows, stored)
+        before, columns = load.columns, self._compared(rows, stored, is_from_files)
         if is_from_files and not set(columns.keys) & set(columns.unfilled):
             columns = columns.filled()  # Files are not read again, so only a key that is new needs more than that.
+        self._refuse_blind_match(columns, stored, reads_old_rows=load.backfills and not is_from_files)
         if dropped := [name for name in columns.dropped if name not in before.dropped]:
             log.warning("The input no longer has %s, which is NULL from now on", ", ".join(dropped))
         if not is_from_files and self.context.feeds.plan_backfill(feed, columns, is_delta=bool(load.delta)):
@@ -42,14 +46,50 @@ class InputColumns:
         own = set(map(str.casefold, self.loader.inlet.session.primary_key(load.table)))
         return not own or own in (set(before.keys), {former for former, _ in load.columns.former_keys})
 
-    def _compared(self, rows: RowSource, stored: Sequence[Column]) -> FeedColumns:
+    def _compared(self, rows: RowSource, stored: Sequence[Column], is_from_files: bool) -> FeedColumns:
         load, inlet, feed = self.loader.load, self.loader.inlet, self.loader.checkpoints.feeds[0]
-        arriving = rows.columns(inlet)
-        keys = with_default_keys(inlet.session, load, arriving, rows.primary_key).keys
-        columns = load.columns.following(arriving, () if load.mode is Mode.OVERWRITE else keys, stored)
-        if columns.has_new_keys and self.keeps_versions:
+        before, arriving = load.columns, rows.columns(inlet)
+        keys = (
+            ()
+            if load.mode is Mode.OVERWRITE
+            else with_default_keys(inlet.session, load, arriving, rows.primary_key).keys
+        )
+        stated = [column for column in arriving if not (is_from_files or load.inferred(column.name))]
+        columns = before.following(arriving, keys, stored, stated)
+        if load.mirrors and stored and before.loaded and keys and not before.keys:
+            return replace(columns, has_new_keys=True)  # The copy of a table without a key may hold one twice.
+        if self.keeps_versions:
             # Old versions do not arrive again, so a history table refuses a key that it has no column for.
             return replace(columns, has_new_keys=False, former_keys=())
-        if feed.role.has_other_feeds and not (columns.former_keys or load.columns.keys):
+        if feed.role.has_other_feeds and not (columns.former_keys or before.keys):
             return replace(columns, has_new_keys=False)  # The table's rows are those of feeds with other keys.
         return columns
+
+    def _refuse_blind_match(self, columns: FeedColumns, stored: Sequence[Column], *, reads_old_rows: bool) -> None:
+        """Stored rows have nothing in a renamed column, so no window would find them and any row would outrank them."""
+        load, feed = self.loader.load, self.loader.checkpoints.feeds[0]
+        names = [load.window.column] if load.window and not columns.keys else []
+        names += [order.column for order in load.order] if columns.dropped and not reads_old_rows else []
+        for name in names:
+            if stored and not match_column(name, stored) and not feed.role.has_other_feeds and feed.table_has_rows():
+                raise EltError(
+                    f"the rows of {load.table} have no {name}, by which they are compared with those that arrive",
+                    "if the column was renamed, rename it in that table too; otherwise add and fill it there",
+                )
+
+    def checked(self, stage: Stage, *, is_from_files: bool) -> Stage:
+        """The stage that is fit to publish."""
+        load, session = self.loader.load, self.loader.inlet.session
+        platform, rows = session.platform, session.platform.table(stage.table)
+        if load.keys and stage.count and self.context.feeds.node.reads:
+            keys = key_columns(load.keys, stage.columns)
+            counts = session.ask(f"SELECT {', '.join(f'count({platform.quote(k.name)})' for k in keys)} FROM {rows}")[0]
+            if with_nulls := [key.name for key, count in zip(keys, counts, strict=True) if count < stage.count]:
+                self.context.feeds.refuse_dropped_keys(with_nulls)
+        if not (self.keeps_versions and is_from_files and load.columns.dropped):
+            return stage
+        # A file without a column says that it is NULL, as it would if it were read together with one that has it.
+        lacking = [column for column in session.columns(load.table) if column.name.casefold() in load.columns.dropped]
+        nulls = "".join(f", CAST(NULL AS {column.type}) AS {platform.quote(column.name)}" for column in lacking)
+        table = session.stage_own(f"SELECT s.*{nulls} FROM {rows} AS s")
+        return replace(stage, table=table, columns=[*stage.columns, *lacking])

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.archive import refuse_rivals
 from eltmaestro_provider.load.catching_up import guarded_window
+from eltmaestro_provider.load.comparing import lowest_changed
 from eltmaestro_provider.load.delta import Delta
 from eltmaestro_provider.load.load import Changes, Load, Mode
 from eltmaestro_provider.load.loader import Prepared, TableLoader
 from eltmaestro_provider.load.own_columns import expected_columns, with_input_types
 from eltmaestro_provider.load.quality import RowTest, Tested, run_tests
 from eltmaestro_provider.load.quarantine import Quarantine
+from eltmaestro_provider.load.query_source import QuerySource
 from eltmaestro_provider.load.ranges import Range
 from eltmaestro_provider.load.release import release_rows
 from eltmaestro_provider.load.row_source import RowSource
@@ -36,7 +38,7 @@ from eltmaestro_provider.steps.base.fusion import Fusion, NoRows
 from eltmaestro_provider.steps.base.history import FILES_LOADED
 from eltmaestro_provider.steps.base.input_columns import InputColumns
 from eltmaestro_provider.steps.base.input_rows import InputRows, tidying
-from eltmaestro_provider.steps.base.key_scan import lowest_of_changed, missed_rows, scan_keys, start_for
+from eltmaestro_provider.steps.base.key_scan import missed_rows, scan_keys, start_for
 from eltmaestro_provider.steps.base.late_rows import LateRows
 from eltmaestro_provider.steps.base.loader_command import inlet_of
 from eltmaestro_provider.steps.base.new_files import NewFiles, OffersFiles, incremental_source
@@ -220,7 +222,7 @@ class TargetRun:
     def _written_or_staged(self, rows: RowSource, loaded: Loaded) -> Stage | None:
         """None if the rows have gone straight into the table."""
         before = self.loader.changes.inserted
-        while self.step.only_moves_rows and not self._may_bring_old_rows:
+        while self.step.only_moves_rows and not self._must_see_values:
             try:
                 stage = self.loader.write_or_stage(rows, partial(self._completed, loaded, None))
                 self.count += self.loader.changes.inserted - before
@@ -236,8 +238,8 @@ class TargetRun:
         tests = step.row_tests(self.there, stage.columns)
         tested = self._tested(stage, tests) if tests else None
         published = tested.stage if tested else stage
-        if self._overlaps and (column := self.feed.node.time_column):
-            loaded = replace(loaded, lowest=lowest_of_changed(session, load, published, column))
+        published = self._input_columns.checked(published, is_from_files=bool(loaded.files))
+        loaded = replace(loaded, lowest=self._lowest(rows, published))
 
         def prepare(changes: Changes) -> Prepared:
             is_adopted = step.only_moves_rows and self.loader.adopt(rows, published, changes)
@@ -260,16 +262,40 @@ class TargetRun:
         return bool(self.load_range.is_past or goes_back or self._has_missed_rows or self._overlaps)
 
     @property
-    def _may_bring_old_rows(self) -> bool:
-        """Whether the table's readers need the lowest values. After a first load, they start over anyway."""
-        return self._has_missed_rows or (NEW_FILES in self.feed.node.depends_on and not self.feed.start.is_beginning)
+    def _is_from_files(self) -> bool:
+        return NEW_FILES in self.feed.node.depends_on
+
+    @property
+    def _reads_all(self) -> bool:
+        return not (self.feed.node.depends_on or self.delta)
+
+    @property
+    def _must_see_values(self) -> bool:
+        """Whether rows that could go straight into the table must be staged for `_lowest`."""
+        is_watched = self._reads_all and bool(self.feed.role.read_by_range) and self.load.mode is Mode.OVERWRITE
+        return (self._is_from_files or is_watched) and not self.feed.start.is_beginning
+
+    def _lowest(self, rows: RowSource, stage: Stage) -> dict[str, str]:
+        """How far back the table's readers must go, where the load's start does not tell. A first load needs none."""
+        load, role = self.load, self.feed.role
+        if not stage.count or self.feed.start.is_beginning:
+            return {}
+        is_by_key = bool(load.keys) and not self.quarantine.versioning
+        # A copy from elsewhere may have readers in other jobs, and costs far more than this comparison.
+        is_copy = self._reads_all and (role.read_by_range or not isinstance(rows, QuerySource))
+        if is_by_key and (is_copy or self._is_from_files or self._overlaps or self._has_missed_rows):
+            return lowest_changed(self.session, load, stage, stage.columns)
+        if self._is_from_files:
+            return lowest_values(self.session, self.session.platform.table(stage.table), stage.columns)
+        if self._must_see_values:
+            named = [column for column in stage.columns if column.name.casefold() in role.read_by_range]
+            return lowest_changed(self.session, load, stage, named or stage.columns)
+        return {}
 
     def _completed(self, loaded: Loaded, stage: Stage | None, count: int) -> Loaded:
         """Without a stage, the rows are in the table already, and are all that it holds."""
         if self.delta and count:
             self.highest = self.delta.raised(self.highest, self.session, self.load.table, stage)
-        if stage and count and self._may_bring_old_rows:
-            loaded = replace(loaded, lowest=lowest_values(self.session, stage.table, stage.columns))
         return replace(loaded, rows=self.count + count, highest=self.highest)
 
     def _scan_keys(self, delta: Delta, taken: Range) -> None:
