@@ -14,6 +14,7 @@ from eltmaestro_provider.load.load import Changes, Edit, Load, Mode, Replacing
 from eltmaestro_provider.load.row_source import Inlet, RowSource
 from eltmaestro_provider.load.staging import Stage, stage_rows
 from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.load.tables import fit_table
 from eltmaestro_provider.platforms.dialect import TableName
 from eltmaestro_provider.state.committing import CheckpointWriter, Loaded
 
@@ -130,6 +131,14 @@ class TableLoader:
                 if not session.count(table):
                     self.checkpoints.task_try.confirm_live()
                     session.execute(self.load.template("QUERY_DROP_TABLE", TARGET=session.platform.table(table)))
+
+    def follow_types(self, stage: Stage) -> None:
+        """Once a copy has its retyped source's rows, no old value keeps a column from the source's type."""
+        try:
+            with self.checkpoints.locked(), self._session.altering():
+                fit_table(self._session, self.load, stage, Changes())
+        except EltError as error:
+            log.warning("The rows are loaded, but the table could not take the source's types: %s", error)
 
     def maintain(self, tables: Iterable[TableName], *, vacuum: bool = False) -> None:
         """The rows are committed, so a failure here must not fail the step."""

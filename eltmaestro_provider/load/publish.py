@@ -11,7 +11,7 @@ from eltmaestro_provider.load.constraints import within_rules, without_generated
 from eltmaestro_provider.load.keys import grouping, key_columns, key_matches, one_row_per_key
 from eltmaestro_provider.load.load import DELETED, Changes, Edit, Load, Mode
 from eltmaestro_provider.load.ranges import as_time
-from eltmaestro_provider.load.rekeying import copies_of_arriving, rekey
+from eltmaestro_provider.load.rekeying import copies_of_arriving, key_pairs, rekey
 from eltmaestro_provider.load.reshaping import with_dropped_columns, with_unfilled_columns
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.load.statements import Publication, in_window
@@ -72,6 +72,8 @@ def _publication(session: Session, load: Load, stage: Stage, fitted: Fitted, cha
         load = replace(load, window=None)
     if load.keys and load.columns.has_new_keys:
         rekey(session, load, source, columns)
+        if stage.held_back:  # The source still has these rows, so their stored ones need the new key too.
+            rekey(session, load, conformed(platform, stage.held_back, key_pairs(load, fitted.pairs)), columns)
         load = replace(load, replaces=copies_of_arriving(session, load, source, columns))
         refuse_cascade(session, load)
     changes.cleared_window = load.window is not None

@@ -11,6 +11,7 @@ from eltmaestro_provider.load.load import Load, Mode, Order, Replacing
 from eltmaestro_provider.load.row_hash import row_hash
 from eltmaestro_provider.load.statements import Publication
 from eltmaestro_provider.load.strategies import strategy_of
+from eltmaestro_provider.load.widening import Pairs
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.session import Session
 
@@ -52,6 +53,12 @@ def rekey(session: Session, load: Load, source: str, columns: Sequence[Column]) 
             session.replace_rows(edit.replacement)
         else:
             session.execute(edit.sql)
+
+
+def key_pairs(load: Load, pairs: Pairs) -> Pairs:
+    """Those of the present keys and of the former ones."""
+    names = {*map(str.casefold, load.keys), *(now for _, now in load.columns.former_keys)}
+    return [(arriving, stored) for arriving, stored in pairs if arriving.name.casefold() in names]
 
 
 def copies_of_arriving(session: Session, load: Load, source: str, columns: Sequence[Column]) -> str | None:

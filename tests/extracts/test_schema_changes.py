@@ -213,3 +213,46 @@ def test_a_backfill_of_a_log_takes_the_latest_row_of_each_key(duck, source):
     source.sql("insert into accounts values (1, 'pisa', 11, '2026-06-10'); alter table accounts add unit int default 1")
     duck.run(night(11))
     assert duck.sql("select city, unit from raw.accounts order by id") == [("pisa", 1), ("rome", 1)]
+
+
+def load_files(world, job, *texts, first=0, status=0):
+    world.job('<file id="in" path="in/*.csv" newOnly="true"/>' + job)
+    for number, text in enumerate(texts, first):
+        world.write(f"in/{number}.csv", text)
+        result = world.run(status=status)
+    return result
+
+
+@pytest.mark.slow
+def test_a_deleted_key_stays_deleted_after_a_rename(duck):
+    ordered = MERGE + """ orderBy="seq desc" deleteWhen="op = 'D'"/>"""
+    load_files(duck, ordered.replace("KEY", "id"), "id,seq,op\n1,5,D\n2,5,U\n")
+    load_files(duck, ordered.replace("KEY", "code"), "code,seq,op\n1,4,U\n2,4,U\n", first=1)
+    assert duck.sql("select code, seq from raw.accounts") == [(2, 5)]
+    renamed = ordered.replace("KEY", "code").replace("seq", "lsn")
+    assert "have no lsn" in load_files(duck, renamed, "code,lsn,op\n2,1,U\n", first=2, status=1)
+
+
+@pytest.mark.slow
+def test_a_window_without_keys_is_refused_when_its_column_is_renamed(duck, source):
+    source.sql(SETUP.replace(" primary key", ""))
+    duck.job(WAYS["window"], DAILY)
+    duck.run(night(10))
+    source.sql("alter table accounts rename changed to seen")
+    duck.job(WAYS["window"].replace("changed", "seen"), DAILY)
+    assert "have no seen" in duck.run(night(11), status=1)
+
+
+@pytest.mark.slow
+def test_a_file_without_a_column_gives_a_history_table_null_there(duck):
+    history = '<scd2 id="save" from="in" table="h" keys="id" changedAt="seen"/>'
+    load_files(duck, history, "id,seen,city\n1,2026-01-01,oslo\n", "id,seen\n1,2026-01-02\n")
+    assert duck.column("select city from h order by valid_from") == ["oslo", None]
+
+
+@pytest.mark.slow
+def test_a_text_key_does_not_replace_the_number_that_it_could_be_read_as(duck):
+    for value in ("7", "'7.0'"):
+        duck.job(f'<query id="in">select {value} as id</query>{MERGE.replace("KEY", "id")}/>')
+        duck.run()
+    assert duck.column("select id from raw.accounts order by 1") == ["7", "7.0"]

@@ -40,11 +40,12 @@ class InputColumns:
         return replace(load, replaces_primary_key=load.mirrors and self._has_stale_key(load, before))
 
     def _has_stale_key(self, load: Load, before: FeedColumns) -> bool:
-        """A primary key that is not the feed's former one is the owner's, and stays."""
+        """A primary key that the owner has added stays, unless the source's takes its place."""
         if not (load.columns.has_new_keys or (before.keys and before.keys != load.columns.keys)):
             return False
         own = set(map(str.casefold, self.loader.inlet.session.primary_key(load.table)))
-        return not own or own in (set(before.keys), {former for former, _ in load.columns.former_keys})
+        former = {name for name, _ in load.columns.former_keys}
+        return bool(load.primary_key or own & set(load.columns.dropped)) or own in (set(before.keys), former)
 
     def _compared(self, rows: RowSource, stored: Sequence[Column], is_from_files: bool) -> FeedColumns:
         load, inlet, feed = self.loader.load, self.loader.inlet, self.loader.checkpoints.feeds[0]

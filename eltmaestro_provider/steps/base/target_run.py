@@ -201,7 +201,9 @@ class TargetRun:
         return own | fusion.all_columns()
 
     def _fit_to_input(self, rows: RowSource) -> None:
-        orders = [] if self.load.order else self.step.implied_orders(self.context, reads_again=self._reads_again)
+        orders = (
+            [] if self.load.order else self.step.implied_orders(self.context, reads_again=self._may_be_outdated(rows))
+        )
         if not (self.load.window or self.delta or orders):
             return
         columns = rows.columns(self.loader.inlet)
@@ -251,15 +253,17 @@ class TargetRun:
             return Prepared([*aside, *edits], completed, published.count)
 
         self.loader.commit(prepare)
+        if load.mirrors and any(match_column(name, self._stored) for name in load.columns.unfilled):
+            self.loader.follow_types(published)
         self.count += published.count
         self.held_back += stage.count - published.count
 
-    @property
-    def _reads_again(self) -> bool:
-        """Whether rows come that an earlier load has had, or that are older than some of those."""
-        columns = self.load.columns
-        goes_back = columns.has_new_keys or self.load.backfilled or self.feed.start_before_backfill
-        return bool(self.load_range.is_past or goes_back or self._has_missed_rows or self._overlaps)
+    def _may_be_outdated(self, rows: RowSource) -> bool:
+        """Whether a row may come that is not the latest of its key. Going back over a log of changes brings such."""
+        load = self.load
+        goes_back = load.columns.has_new_keys or load.backfilled or self.feed.start_before_backfill
+        reads_again = goes_back or self._has_missed_rows or self._overlaps
+        return self.load_range.is_past or bool(reads_again and not rows.has_distinct(load.keys))
 
     @property
     def _is_from_files(self) -> bool:
