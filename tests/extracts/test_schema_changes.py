@@ -252,7 +252,7 @@ def test_a_file_without_a_column_gives_a_history_table_null_there(duck):
 
 @pytest.mark.slow
 def test_a_text_key_does_not_replace_the_number_that_it_could_be_read_as(duck):
-    for value in ("7", "'7.0'"):
+    for value in ("7", "unnest(['7', '7.0'])"):
         duck.job(f'<query id="in">select {value} as id</query>{MERGE.replace("KEY", "id")}/>')
         duck.run()
     assert duck.column("select id from raw.accounts order by 1") == ["7", "7.0"]
