@@ -12,6 +12,7 @@ CAUSES = {
     "a window starts after its end": r"choose a start at or before the end",
     "an old window would be all that a table holds": r"with an old window",
     "a load from the epoch would leave fewer rows": r"reaches back to the epoch, so it would remove",
+    "a column of the user's table is too narrow": r'set widen="true"',
     "two feeds' rows cannot be told apart": r"nothing tells (them|its rows) from",
 }
 

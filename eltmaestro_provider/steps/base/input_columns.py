@@ -44,6 +44,8 @@ class InputColumns:
         if not (load.columns.has_new_keys or (before.keys and before.keys != load.columns.keys)):
             return False
         own = set(map(str.casefold, self.loader.inlet.session.primary_key(load.table)))
+        if own and own == set(load.columns.keys):
+            return False
         former = {name for name, _ in load.columns.former_keys}
         return bool(load.primary_key or own & set(load.columns.dropped)) or own in (set(before.keys), former)
 
