@@ -44,10 +44,12 @@ def merge_with_null_keys(trial: Trial) -> None:
     merge = load('mode="merge" keys="id part"')
     trial.file("in", "id part v kept", (1, "a", 1, "k"), (1, None, 1, "k"), (None, None, 1, "k"), (1, "A", 1, "k"))
     trial.run(merge)
-    trial.file("in", "id part v", (1, None, 2), (None, None, None), (1, "a", 2), (2, "a", 2))
+    # Another feed, which has never had the column `kept`, leaves it alone.
+    merge = merge.replace('id="load"', 'id="amend"').replace("in.parquet", "changes.parquet")
+    trial.file("changes", "id part v", (1, None, 2), (None, None, None), (1, "a", 2), (2, "a", 2))
     trial.run(merge)
     rows = [(1, "a", 2, "k"), (1, None, 2, "k"), (None, None, None, "k"), (1, "A", 1, "k"), (2, "a", 2, None)]
-    trial.file("in", "id part v", (5, "a", 1), (5, "a", 2))
+    trial.file("changes", "id part v", (5, "a", 1), (5, "a", 2))
     trial.fails(merge, "2 input rows have the key")
     trial.expect("t", "id part v kept", *rows)
 
