@@ -115,6 +115,7 @@ def test_a_source_that_two_steps_read_is_not_narrowed_for_one(duck, source):
     assert duck.column("select id from t order by 1") == [1, 4]
 
 
+@pytest.mark.slow
 def test_a_windowed_extract_waits_for_the_sources_open_writers(duck, source):
     source.sql("create table t(id int, at timestamptz)")
     duck.job(
@@ -249,6 +250,7 @@ def test_settings_that_cannot_work_are_refused(duck, source, steps, cause):
     assert cause in "".join(duck.faults())
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(duck, source):
     pause = "cast(pg_sleep(0.1 * (g % 2000 = 0)::int) as text)"
     slow = f"select repeat('x', 1000) as v, {pause} from generate_series(1, 20000) g"

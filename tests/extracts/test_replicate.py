@@ -87,6 +87,7 @@ def test_two_sources_cannot_archive_each_others_rows(duck, source):
     assert duck.column("select item from raw.stock") == [1]
 
 
+@pytest.mark.slow
 def test_heirs_with_columns_of_their_own_and_names_that_differ_by_case_are_copied(world, source):
     source.sql("""create table pet(id int); create table dog(tricks int) inherits (pet);
         create table cat() inherits (pet); create table "Pet"(v text);

@@ -30,6 +30,7 @@ def test_input_past_a_limit_is_refused_with_its_place_and_a_remedy(cases):
 
 
 @capped
+@pytest.mark.slow
 def test_awkward_input_within_the_limits_is_read_in_linear_time():
     faults = {name: [text for text, _ in found] for name, found in outcomes(AWKWARD).items() if found}
     assert faults.keys() == {"digits, then a letter"}

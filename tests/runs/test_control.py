@@ -100,6 +100,7 @@ def high_mark(world):
     return world.variables()["$JOB_HIGH_WATERMARK_VALUE"]
 
 
+@pytest.mark.slow
 def test_a_mark_moves_only_with_a_run_that_counts_and_loaded(ledgered):
     ledgered.sql("create table src as select 5 as id")
     ledgered.job(MARKING)

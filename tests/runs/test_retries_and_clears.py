@@ -140,6 +140,7 @@ def test_a_worker_that_wakes_after_it_was_superseded_cannot_commit(pg, airflow, 
     assert 2 not in pg.column("select x from t")
 
 
+@pytest.mark.slow
 def test_a_killed_command_line_run_blocks_nobody_and_leaves_no_process(ledgered):
     ledgered.job('<shell id="s">test -e pid || { sleep 600 &amp; echo $! > new; mv new pid; wait; }</shell>')
     with ledgered.spawn("run", "MAIN.xml") as process:
@@ -173,6 +174,7 @@ def test_a_run_whose_steps_ran_out_of_order_does_not_count(duck, airflow):
     assert duck.column("select id from t order by 1") == [1, 2]
 
 
+@pytest.mark.slow
 def test_an_old_task_may_not_publish_from_a_stage_that_a_later_run_refilled(duck, airflow):
     duck.sql(EVENTS)
     duck.job(STAGED, DAILY)
@@ -204,6 +206,7 @@ def test_a_lost_ledger_means_a_reload_and_no_doubled_rows(world):
     assert world.column("select id from t order by 1") == [1, 2]
 
 
+@pytest.mark.slow
 def test_parallel_branches_take_turns_on_a_duckdb_file_that_another_process_holds(duck):
     loads = (f'<target id="t{n}" from="q" table="dw.t" mode="append"/>' for n in range(6))
     duck.job('<query id="q">select 1 as x</query>' + "".join(loads))

@@ -25,6 +25,7 @@ def test_a_failure_shows_its_status_and_error(remote):
     assert "exited with status 3: no room" in remote.run(status=1)
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_the_remote_processes(remote):
     remote.job(f'<ssh id="s" connection="box" timeout="4s">sleep 600 &amp; echo $! > {remote.folder}/pid; wait</ssh>')
     assert "past its timeout" in remote.run(status=1)

@@ -60,6 +60,7 @@ def test_staged_rows_survive_a_run_in_which_half_the_chain_was_disabled(world, d
 
 
 @pytest.mark.parametrize("dropped", [False, True])
+@pytest.mark.slow
 def test_a_new_or_dropped_target_backfills_through_an_old_stage_and_doubles_no_neighbour(world, days, dropped):
     world.sql("create table neighbour(id int, ts timestamp)")
     old = f"""{SOURCE}<target id="stage" from="q" table="stage" mode="overwrite"/>

@@ -109,6 +109,7 @@ def test_a_timeout_cancels_the_query(world):
     assert "ran past its timeout" in world.run(status=1)
 
 
+@pytest.mark.slow
 def test_stopping_a_run_ends_its_queries_and_child_processes(pg):
     pg.job(f'<sql id="q">{ENDLESS["POSTGRES"]}</sql><shell id="s">sleep 600 &amp; echo $! > pid; wait</shell>')
     sleeping = "select 1 from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
@@ -121,6 +122,7 @@ def test_stopping_a_run_ends_its_queries_and_child_processes(pg):
     assert pg.statuses() == ["TERMINATED"]
 
 
+@pytest.mark.slow
 def test_a_windowed_read_waits_for_writers_that_began_before_its_end(pg):
     pg.setenv("AIRFLOW__ELTMAESTRO__WRITER_WAIT_SECONDS", "0")
     pg.sql("create table e(ts timestamptz default now())")

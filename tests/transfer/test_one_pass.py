@@ -62,6 +62,7 @@ def tables(draw):
 @example(content="a,b\n" + "1,1.234\n" * 60 + '1,"1.234,567"\n', null_text=None)
 @example(content="a,b\n" + "1,1.234\n" * 60 + '"3,05",1.234\n', null_text=None)
 @example(content="a,b\n" + "1,9007199254740993\n" + "1,1\n" * 90 + "1,1e5\n", null_text=None)
+@pytest.mark.slow
 def test_one_pass_agrees_with_a_full_search(read, guessing, content, null_text):
     def outcome():
         try:

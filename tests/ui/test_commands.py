@@ -39,6 +39,7 @@ def boxes(result):
     return {g.get("data-step"): g for g in ElementTree.fromstring(result.out).iter(f"{SVG}g")}
 
 
+@pytest.mark.slow
 def test_each_version_is_kept_once_with_the_commit_that_made_it(ledgered):
     world = ledgered
     git(world, "init", "-q")
