@@ -1,7 +1,7 @@
 """Which rows a table must hold after an ordinary run, worked out from the history of its sources."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.rebuild.source import Row, Source
 
@@ -63,6 +63,18 @@ def expect(table, running, end):
                 # The row changed after the window's end, so an earlier run may have loaded an old version.
                 expected.allowed.update(in_reach)
     return expected
+
+
+def without_unchanged_feeds(table, rows, rows_before):
+    """The table and its rows, less the feeds that a refused run has left as they were. The others may have loaded."""
+
+    def of(feed, some):
+        return [row for row in some if row.id in feed.source.versions and feed.region in (None, row.region)]
+
+    unchanged = [feed for feed in table.feeds if of(feed, rows) == of(feed, rows_before)]
+    left = {row for feed in unchanged for row in of(feed, rows)}
+    changed = [feed for feed in table.feeds if not any(feed is other for other in unchanged)]
+    return replace(table, feeds=changed), [row for row in rows if row not in left]
 
 
 def difference(table, expected, rows, rows_before):

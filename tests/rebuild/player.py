@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from tests.rebuild.history import draw_history
-from tests.rebuild.oracle import difference, expect, false_versions, wrong_extras
+from tests.rebuild.oracle import difference, expect, false_versions, without_unchanged_feeds, wrong_extras
 from tests.rebuild.palette import DOUBTFUL, SAFE, UNSAFE
 from tests.rebuild.refusals import cause_of, errors_in
 from tests.rebuild.site import command
@@ -354,6 +354,8 @@ class Player:
         for table, (rows, closed) in zip(self.tables, self._contents().values(), strict=True):
             if refusal and [rows, closed] == before[table.name]:
                 continue
+            if refusal and len(table.feeds) > 1:
+                table, rows = without_unchanged_feeds(table, rows, before[table.name][0])
             expected = expect(table, running, end)
             wrong = difference(table, expected, rows, before[table.name][0])
             if wrong := wrong or self._other_breach(table, expected, rows, closed):

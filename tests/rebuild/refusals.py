@@ -9,7 +9,7 @@ CAUSES = {
     "a narrowed run would append only some rows": r"only some rows",
     "a keyless append could add rows twice": r"(load|append them|appended( to \S+)?) twice",
     "a reload's bounds would cut a period or a window short": r"over whole ones in|rows would be lost from",
-    "a window starts after its end": r"choose a start at or before the end",
+    "a window starts after its end": r"choose a start at or before the end|is after the reload's end",
     "an old window would be all that a table holds": r"with an old window",
     "a load from the epoch would leave fewer rows": r"reaches back to the epoch, so it would remove",
     "a column of the user's table is too narrow": r'set widen="true"',
