@@ -18,11 +18,6 @@ _EXACT = (Family.INTEGER, Family.DECIMAL)
 _LONGEST_CHECKED_SCALE = 38
 
 
-def converted(platform: Platform, value: str, source: Column, target: Column) -> str:
-    """SQL for the value in the target's type."""
-    return platform.stored_as(value, source, target)
-
-
 def is_widening(narrow: Column, wide: Column) -> bool:
     """Whether the second type holds every value of the first, and more."""
     if narrow.item and wide.item:
@@ -117,7 +112,7 @@ def misfit(session: Session, table: str, source: Column, target: Column, *, keep
 def respelt(session: Session, table: str, source: Column, target: Column) -> str | None:
     """Among texts that fit a column of numbers, names one that would read back in another spelling."""
     platform, value = session.platform, session.platform.quote(source.name)
-    back = platform.as_text(converted(platform, value, source, target), target)
+    back = platform.as_text(platform.stored_as(value, source, target), target)
     found = session.ask(f"SELECT {value} FROM {table} WHERE {back} <> {value} LIMIT 1")
     return next((f"the value {text!r} does not fit column {target.name} ({target.type})" for (text,) in found), None)
 
@@ -139,7 +134,7 @@ def _changed(session: Session, keeps_spelling: bool, value: str, source: Column,
 
 def _reads_back_otherwise(session: Session, value: str, source: Column, target: Column) -> str:
     platform, text = session.platform, session.platform.column("", "text")
-    stored, value_text = converted(platform, value, source, target), platform.as_text(value, source)
+    stored, value_text = platform.stored_as(value, source, target), platform.as_text(value, source)
     if target.family is Family.TEXT:
         length = platform.stored_length(value_text, target)
         if not target.is_padded:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from eltmaestro_provider.load.fit import always_fits, converted
+from eltmaestro_provider.load.fit import always_fits
 from eltmaestro_provider.load.row_source import Inlet, Rows, RowSource
 from eltmaestro_provider.platforms.columns import Column, require_column
 from eltmaestro_provider.platforms.dialect import TableName
@@ -44,7 +44,7 @@ class QuerySource(RowSource):
     def write(self, inlet: Inlet, table: TableName, columns: Sequence[Column]) -> int:
         platform = inlet.session.platform
         items = (
-            f"{converted(platform, platform.quote(source.name), source, target)} AS {platform.quote(target.name)}"
+            f"{platform.stored_as(platform.quote(source.name), source, target)} AS {platform.quote(target.name)}"
             for source, target in zip(self.described, columns, strict=True)
         )
         insert = inlet.template(

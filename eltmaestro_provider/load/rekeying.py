@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.fit import converted
 from eltmaestro_provider.load.keys import first_per_key, grouping, key_columns, staged_union
 from eltmaestro_provider.load.load import Load, Mode, Order, Replacing
 from eltmaestro_provider.load.row_hash import row_hash
@@ -38,7 +37,7 @@ def rekey(session: Session, load: Load, source: str, columns: Sequence[Column]) 
     given = list(dict.fromkeys(column.name for column in (*keys, *(column for column, _ in pairs))))
     unknown = staged_union(session, [strategy.lacking(session, source, target, keys, given)])
     unmet = staged_union(session, [strategy.lacking(session, target, source, keys, [c.name for c in former])])
-    items = [f"{converted(platform, platform.quote(a.name), a, b)} AS {platform.quote(b.name)}" for a, b in pairs]
+    items = [f"{platform.stored_as(platform.quote(a.name), a, b)} AS {platform.quote(b.name)}" for a, b in pairs]
     items += (platform.quote(key.name) for key in added)
     names, order = [column.name for column in (*former, *added)], [Order(key.name) for key in added]
     renamed = f"(SELECT {', '.join(items)} FROM {unknown} AS s)"

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from eltmaestro_provider.load.load import Mode
 from eltmaestro_provider.load.statements import Publication
+from eltmaestro_provider.platforms.columns import Column
+from eltmaestro_provider.platforms.platform import Platform
 from eltmaestro_provider.platforms.session import Session
 from eltmaestro_provider.platforms.table_rules import TableRules
+
+
+def with_null_columns(platform: Platform, rows: str, columns: Sequence[Column]) -> str:
+    """A query for the rows of a table or subquery, with NULL in these further columns."""
+    nulls = "".join(f", CAST(NULL AS {column.type}) AS {platform.quote(column.name)}" for column in columns)
+    return f"SELECT s.*{nulls} FROM {rows} AS s"
 
 
 def with_dropped_columns(session: Session, publication: Publication, rules: TableRules) -> Publication:
@@ -22,9 +31,8 @@ def with_dropped_columns(session: Session, publication: Publication, rules: Tabl
         and column.name not in publication.columns
         and not (column.refuses_null or column.name in rules.never_null or column.name in rules.generated)
     ]
-    nulls = "".join(f", CAST(NULL AS {column.type}) AS {platform.quote(column.name)}" for column in dropped)
     names = [*publication.columns, *(column.name for column in dropped)]
-    return replace(publication, source=f"(SELECT s.*{nulls} FROM {publication.source} AS s)", columns=names)
+    return replace(publication, source=f"({with_null_columns(platform, publication.source, dropped)})", columns=names)
 
 
 def with_unfilled_columns(publication: Publication) -> Publication:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from eltmaestro_provider.load.fit import converted
 from eltmaestro_provider.load.keys import first_per_key, ordering
 from eltmaestro_provider.load.load import Load, Order
 from eltmaestro_provider.load.ranges import as_time
@@ -93,13 +92,13 @@ class RowMatching:
     def _key_part(self, column: Column, number: int) -> tuple[str, Column]:
         sql, stored = self.platform.quote(column.name), match_column(column.name, self.stored) or column
         if not compares_as_text(column, stored) and not {column.family, stored.family} <= set(NUMBERS):
-            sql, column = converted(self.platform, sql, column, stored), stored
+            sql, column = self.platform.stored_as(sql, column, stored), stored
         return sql, column.named(self.platform.stored_name(f"{KEY}_{number}"))
 
     def _order_value(self, name: str, columns: Sequence[Column]) -> str:
         column = require_column(name, columns, "orderBy")
         sql, stored = self.platform.quote(column.name), match_column(name, self.stored) or column
-        return sql if {column.family, stored.family} <= set(NUMBERS) else converted(self.platform, sql, column, stored)
+        return sql if {column.family, stored.family} <= set(NUMBERS) else self.platform.stored_as(sql, column, stored)
 
 
 def compares_as_text(arriving: Column, stored: Column) -> bool:

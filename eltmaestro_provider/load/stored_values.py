@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eltmaestro_provider.load.fit import converted
 from eltmaestro_provider.load.load import DELETED, Load, Mode, Order
 from eltmaestro_provider.load.row_hash import canonical_text
 from eltmaestro_provider.load.row_matching import KEY, RowMatching, compares_as_text, within
@@ -130,4 +129,4 @@ def _comparable(platform: Platform, arriving: Column, stored: Column) -> tuple[s
         return own, other
     if compares_as_text(arriving, stored):
         return canonical_text(platform, own, arriving), canonical_text(platform, other, stored)
-    return converted(platform, own, arriving, stored), other
+    return platform.stored_as(own, arriving, stored), other

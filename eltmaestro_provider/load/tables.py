@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.fit import converted
 from eltmaestro_provider.load.load import DELETED, Changes, Load
 from eltmaestro_provider.load.own_columns import note_columns, note_new_table, without_values
 from eltmaestro_provider.load.staging import Stage
@@ -118,5 +117,5 @@ def conformed(platform: Platform, table: TableName, pairs: Pairs, also: Sequence
     """The table's rows under the second column of each pair: its name and its type."""
     if all(source == target for source, target in pairs):
         return platform.table(table)
-    items = (f"{converted(platform, platform.quote(s.name), s, t)} AS {platform.quote(t.name)}" for s, t in pairs)
+    items = (f"{platform.stored_as(platform.quote(s.name), s, t)} AS {platform.quote(t.name)}" for s, t in pairs)
     return f"(SELECT {', '.join((*items, *also))} FROM {platform.table(table)})"

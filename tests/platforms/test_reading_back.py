@@ -1,6 +1,6 @@
 """A value fits a type only if it reads back as the one that came, however it was spelt."""
 
-from eltmaestro_provider.load.fit import converted, misfit
+from eltmaestro_provider.load.fit import misfit
 from eltmaestro_provider.platforms.dialect import TableName
 
 REFUSED = [
@@ -100,7 +100,7 @@ def stored(session, value, kind):
     session.execute(f"create table t(v {kind})")
     (source,), (target,) = (session.columns(TableName(name)) for name in "st")
     found = misfit(session, "s", source, target, keeps_spelling=True)
-    found = found or session.value(f"select cast({converted(session.platform, 'v', source, target)} as text) from s")
+    found = found or session.value(f"select cast({session.platform.stored_as('v', source, target)} as text) from s")
     session.execute("drop table s; drop table t")
     return found
 

@@ -10,6 +10,7 @@ from eltmaestro_provider.load.keys import key_columns
 from eltmaestro_provider.load.load import Load, Mode
 from eltmaestro_provider.load.loader import TableLoader
 from eltmaestro_provider.load.publish import with_default_keys
+from eltmaestro_provider.load.reshaping import with_null_columns
 from eltmaestro_provider.load.row_source import RowSource
 from eltmaestro_provider.load.staging import Stage
 from eltmaestro_provider.platforms.columns import Column, match_column
@@ -93,6 +94,5 @@ class InputColumns:
             return stage
         # A file without a column says that it is NULL, as it would if it were read together with one that has it.
         lacking = [column for column in session.columns(load.table) if column.name.casefold() in load.columns.dropped]
-        nulls = "".join(f", CAST(NULL AS {column.type}) AS {platform.quote(column.name)}" for column in lacking)
-        table = session.stage_own(f"SELECT s.*{nulls} FROM {rows} AS s")
+        table = session.stage_own(with_null_columns(platform, rows, lacking))
         return replace(stage, table=table, columns=[*stage.columns, *lacking])

@@ -8,7 +8,7 @@ import pytest
 
 from eltmaestro_provider.cli.conformance.modes import day, load
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.load.fit import converted, require_fit
+from eltmaestro_provider.load.fit import require_fit
 from eltmaestro_provider.platforms.clickhouse import PLATFORM
 from eltmaestro_provider.platforms.clickhouse.arrow import Calendar
 from eltmaestro_provider.platforms.clickhouse.types import WALL_TIME, column_of
@@ -80,7 +80,7 @@ def stored_text(session, value, kind):
     query = f"SELECT materialize({value}) AS v"
     source, target = session.describe(query)[0], column_of("v", kind)
     require_fit(session, f"({query})", source, target)
-    stored = PLATFORM.own(f"SELECT {converted(PLATFORM, 'v', source, target)} AS v FROM ({query})")
+    stored = PLATFORM.own(f"SELECT {PLATFORM.stored_as('v', source, target)} AS v FROM ({query})")
     return session.texts(stored, 1)[0][0]
 
 
