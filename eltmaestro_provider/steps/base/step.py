@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -44,6 +45,15 @@ CONNECTION_DOC = "Use this Airflow connection in place of the job's own."
 _FIXED, _SHAPING = Resolved.NEVER, Resolved.AT_PARSE
 
 
+class StepGroup(StrEnum):
+    SOURCE = "source"
+    TRANSFORM = "transform"
+    LOAD = "load"
+    SCRIPT = "script"
+    TEST = "test"
+    CONTROL = "control"
+
+
 class Caution(EltError):
     """`Step.check` raises this for a warning, which `eltmaestro check` shows but which stops nothing."""
 
@@ -70,6 +80,10 @@ class Step(Element):
     in `deferred`. To report a fault, raise `EltError(cause, remedy)`; the file and line are added for you.
     """
 
+    palette_group: ClassVar[StepGroup] = StepGroup.SCRIPT
+    """The designer's palette lists the step in this group, which also gives it its colour."""
+    icon: ClassVar[str] = "box"
+    """The canvas shows the Lucide icon of this name."""
     listed: ClassVar[bool] = True
     """Whether people write the step in job files."""
     defines_variable: ClassVar[bool] = False
