@@ -32,6 +32,10 @@ export interface GraphStep {
   change: Change | null;
   /** This holds a child job's steps or a loop's items, which the canvas can unfold. */
   inner: Graph | null;
+  /** Only the designer sets the fields below. The excerpt shows in place of a missing subject. */
+  excerpt?: string;
+  faults?: string[];
+  warnings?: string[];
 }
 
 export type StepGroup = "source" | "transform" | "load" | "script" | "test" | "control";
@@ -48,3 +52,29 @@ export interface Point {
 
 /** These are the places that a person gave to steps, by key. Without any, the layout is automatic. */
 export type Positions = Record<string, Point>;
+
+export const arrowKey = (arrow: Arrow) => `${arrow.source} ${arrow.kind} ${arrow.target}`;
+
+export interface FoundStep {
+  step: GraphStep;
+  /** These are the keys of the steps that it is folded into, the outermost first. */
+  within: string[];
+}
+
+export function allSteps(graph: Graph, within: string[] = []): FoundStep[] {
+  return graph.steps.flatMap((step) => [
+    { step, within },
+    ...(step.inner ? allSteps(step.inner, [...within, step.key]) : []),
+  ]);
+}
+
+/** Return the innermost step in the first of these states that any step is in. */
+export function firstIn(graph: Graph, states: StepState[]): GraphStep | undefined {
+  for (const state of states) {
+    const step = graph.steps.find((each) => each.state === state);
+    if (step) return (step.inner && firstIn(step.inner, [state])) ?? step;
+  }
+  return undefined;
+}
+
+export const failedStep = (graph: Graph) => firstIn(graph, ["failed", "terminated"]);

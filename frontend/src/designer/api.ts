@@ -229,7 +229,8 @@ export const api = {
   check: (draft: Draft, signal: AbortSignal) => call<CheckResult>("check", draft, signal),
   mapping: (draft: Draft, signal: AbortSignal) => call<MappingResult>("mapping", draft, signal),
   rows: (of: OfStep & { limit: number }, signal: AbortSignal) => call<Rows>("preview/rows", of, signal),
-  sql: (of: OfStep, signal: AbortSignal) => call<{ text: string; language: "sql" | "shell" }>("preview/sql", of, signal),
+  sql: (of: OfStep, signal: AbortSignal) =>
+    call<{ text: string; language: "sql" | "shell" }>("preview/sql", of, signal),
 
   connections: () => call<Connection[]>("catalog/connections"),
   schemas: (on: OnConnection) => call<string[]>("catalog/schemas", on),
