@@ -24,7 +24,7 @@ function highlighted(text: string, language: LanguageName): ReactNode[] {
 }
 
 /** A page that is served over plain HTTP has no `navigator.clipboard`, but can still fill in a copy event. */
-function copy(text: string): boolean {
+export function copy(text: string): boolean {
   const fill = (event: ClipboardEvent) => {
     event.clipboardData?.setData("text/plain", text);
     event.preventDefault();

@@ -1,0 +1,96 @@
+import { Icon, IconButton } from "../shared/Icon.tsx";
+import { counted } from "../shared/words.ts";
+import { linkTo } from "./address.ts";
+import type { RunView } from "./api.ts";
+import { useEditor, useJobState } from "./context.ts";
+import { isUnsaved } from "./model/OpenJob.ts";
+import { settingOf } from "./model/steps.ts";
+import { attempt } from "./notices.tsx";
+import { statusOfRun, toneOfRun } from "./panels/RunPanel.tsx";
+import { Tabs } from "./Tabs.tsx";
+import { Logo } from "./views/JobList.tsx";
+
+export const VIEWS = ["Canvas", "XML", "Compare"] as const;
+export type ViewName = (typeof VIEWS)[number];
+
+interface TopBarProps {
+  view: ViewName;
+  onView(view: ViewName): void;
+  isChecking: boolean;
+  run: RunView | undefined;
+  onRun(): void;
+  onOverrides(): void;
+  onStop(): void;
+}
+
+export function TopBar({ view, onView, isChecking, run, onRun, onOverrides, onStop }: TopBarProps) {
+  const { job, faults, showPanel } = useEditor();
+  const name = useJobState(({ document }) => document && settingOf(document, "jobName"));
+  const { past, future } = useJobState((state) => state.history);
+  const unsaved = useJobState(isUnsaved);
+  const errors = faults.filter((fault) => !fault.is_warning).length;
+  const [tone, icon, verdict] = errors
+    ? ["failed", "circle-alert", counted(errors, "fault")]
+    : faults.length
+      ? ["warned", "triangle-alert", counted(faults.length, "warning")]
+      : isChecking
+        ? ["idle", "ellipsis", "Checking"]
+        : ["complete", "check", "No faults"];
+
+  function showSettings() {
+    job.select([]);
+    onView("Canvas");
+  }
+
+  function showRun() {
+    job.select([]);
+    showPanel("Run");
+  }
+
+  return (
+    <header className="top-bar">
+      <a href={linkTo({})} className="home">
+        <Logo />
+        Jobs
+      </a>
+      <span className="muted">/</span>
+      <h1 title={job.path}>{name || job.path}</h1>
+      <IconButton icon="settings-2" label="Job settings" onClick={showSettings} />
+      <Tabs names={VIEWS} chosen={view} onChoose={onView} />
+      <span className="end" />
+      <button type="button" className={`pill verdict ${tone}`} aria-busy={isChecking} onClick={() => showPanel("Faults")}>
+        <Icon name={icon} size={13} />
+        {verdict}
+      </button>
+      {run && statusOfRun(run) && (
+        <button type="button" className={`pill run-status ${toneOfRun(run)}`} title={run.summary} onClick={showRun}>
+          {statusOfRun(run)}
+        </button>
+      )}
+      <span className="row-buttons">
+        <IconButton icon="undo-2" label="Undo" disabled={!past.length} onClick={() => job.undo()} />
+        <IconButton icon="redo-2" label="Redo" disabled={!future.length} onClick={() => job.redo()} />
+        <IconButton icon="eraser" label="Discard unsaved edits" disabled={!unsaved} onClick={() => attempt(() => job.revert())} />
+      </span>
+      <button type="button" className={`save ${unsaved ? "unsaved" : ""}`} onClick={() => attempt(() => job.save())}>
+        {unsaved ? "Save" : "Saved"}
+      </button>
+      {run?.is_live ? (
+        <button type="button" className="stop" onClick={onStop}>
+          <Icon name="square" size={13} />
+          Stop
+        </button>
+      ) : (
+        <span className="split">
+          <button type="button" className="primary" title="Save the job, and run it" onClick={onRun}>
+            <Icon name="play" size={13} />
+            Run
+          </button>
+          <button type="button" className="primary" aria-label="Run with overrides" title="Run with overrides" onClick={onOverrides}>
+            <Icon name="sliders-horizontal" size={13} />
+          </button>
+        </span>
+      )}
+    </header>
+  );
+}

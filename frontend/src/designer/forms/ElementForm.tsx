@@ -1,0 +1,193 @@
+/** An `ElementForm` is generated from the schema of an element, so a step needs no form of its own. */
+
+import { Fragment, type ReactNode, useId, useState } from "react";
+import { Icon, IconButton } from "../../shared/Icon.tsx";
+import type { ElementSchema, FieldSchema } from "../api.ts";
+import { useEditor } from "../context.ts";
+import {
+  addChild,
+  childrenTagged,
+  type ElementPath,
+  elementAt,
+  languageOf,
+  moveChild,
+  readSlot,
+  removeChild,
+  type Slot,
+} from "../model/fields.ts";
+import type { WrittenStep } from "../model/steps.ts";
+import { attempt } from "../notices.tsx";
+import { textOf, type XmlDocument } from "../xml/parse.ts";
+import { isCheckbox, ValueEditor, type ValueProps } from "./ValueEditor.tsx";
+
+export interface FormProps {
+  document: XmlDocument;
+  step: WrittenStep | null;
+  path: ElementPath;
+  schema: ElementSchema;
+  /** The element need not exist. It is added with its first value, and removed with its last. */
+  isImplied?: boolean;
+}
+
+/** Show a description, in which backticks stand around code. */
+export function Doc({ text }: { text: string }) {
+  // biome-ignore lint/suspicious/noArrayIndexKey: The parts of a text never move.
+  return text.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : <Fragment key={index}>{part}</Fragment>));
+}
+
+export function slotOf({ document, path, schema, isImplied = false }: FormProps, field: FieldSchema): Slot {
+  const language = languageOf(field, schema, elementAt(document, path));
+  return { path, attribute: field.place === "body" ? null : field.name, language, isImplied };
+}
+
+interface ElementFormProps extends FormProps {
+  /** At least this many fields are in view. Those that are required or have a value always are. */
+  shown: number;
+  /** These replace the generated controls of the fields that they are named after. */
+  replaced?: Record<string, ReactNode>;
+}
+
+export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps) {
+  const { document, path, schema } = form;
+  const fields = schema.fields.filter((field) => replaced[field.name] !== null);
+  // This is decided once, since a field that moved when it got a value would lose the focus.
+  const [inView] = useState(() => {
+    const element = elementAt(document, path);
+    const hasValue = ({ name, place }: FieldSchema) => {
+      if (place === "body") return Boolean(textOf(document, element).trim());
+      return place === "attribute" ? element?.attributes.has(name) : childrenTagged(element, name).length > 0;
+    };
+    const isEarly = (field: FieldSchema, index: number) => !field.is_common && (index < shown || field.place === "body");
+    return new Set(fields.filter((field, index) => field.required || hasValue(field) || isEarly(field, index)).map(({ name }) => name));
+  });
+  const controls = (chosen: FieldSchema[]) =>
+    chosen.map((field) => <Fragment key={field.name}>{replaced[field.name] ?? <Field {...form} field={field} />}</Fragment>);
+  const folded = fields.filter(({ name }) => !inView.has(name));
+  const sections: [string, FieldSchema[]][] = [
+    ["More options", folded.filter((field) => !field.is_common)],
+    ["Order, retries and timeout", folded.filter((field) => field.is_common)],
+  ];
+  return (
+    <div className="form">
+      {controls(fields.filter(({ name }) => inView.has(name)))}
+      {sections.map(([title, own]) => own.length > 0 && <Folded key={title} title={title}>{controls(own)}</Folded>)}
+    </div>
+  );
+}
+
+/** Its fields are made only once it is opened, since each may be an editor. */
+function Folded({ title, children }: { title: string; children: ReactNode }) {
+  const [isOpen, setOpen] = useState(false);
+  return (
+    <details className="folded" onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>{title}</summary>
+      {isOpen && <div className="form">{children}</div>}
+    </details>
+  );
+}
+
+function Field({ field, ...form }: FormProps & { field: FieldSchema }) {
+  const { document, step, path, schema } = form;
+  if (field.place === "attribute" || field.place === "body") {
+    const slot = slotOf(form, field);
+    const isNested = path.length > (step?.path.length ?? 0);
+    const label = field.name || (isNested ? schema.tag : { sql: "SQL", shell: "command", text: "text" }[slot.language]);
+    return <LabelledValue document={document} step={step} field={field} slot={slot} label={label} />;
+  }
+  const childPath = [...path, { tag: field.name, index: 0 }];
+  const isImplied = !field.required;
+  if (!field.many && !field.element) {
+    const slot: Slot = { path: childPath, attribute: null, language: "text", isImplied };
+    return <LabelledValue document={document} step={step} field={field} slot={slot} label={field.name} />;
+  }
+  const inner = field.element?.fields ?? [];
+  const isLikeAValue = !field.many && inner.length <= 2 && inner.some(({ place }) => place === "body");
+  if (field.element && isLikeAValue) {
+    return <ValueWithOption {...form} path={childPath} schema={field.element} isImplied={isImplied} />;
+  }
+  return <Children {...form} field={field} />;
+}
+
+/** An element such as `<having>` or `<batchType>` is a text with at most one attribute, so it needs no card. */
+function ValueWithOption(form: FormProps) {
+  const hasText = Boolean(elementAt(form.document, form.path));
+  const fields = form.schema.fields.filter(({ place }) => place === "body" || hasText);
+  return fields.map((field) => {
+    const label = `${form.schema.tag} ${field.name}`.trim();
+    const shown = { ...field, required: field.required && !form.isImplied };
+    return <LabelledValue key={label} {...form} field={shown} slot={slotOf(form, field)} label={label} />;
+  });
+}
+
+function LabelledValue(props: ValueProps) {
+  const { document, field, slot, label } = props;
+  const id = useId();
+  const shape = isCheckbox(field, readSlot(document, slot)) ? "with-checkbox" : slot.language === "text" ? "" : "wide";
+  return (
+    <div className={`field ${shape}`}>
+      <label htmlFor={id} title={field.doc} className={field.required ? "required" : ""}>
+        {label}
+      </label>
+      <ValueEditor {...props} id={id} />
+      <p className="field-doc">
+        <Doc text={field.doc} />
+      </p>
+    </div>
+  );
+}
+
+export function RowButtons({ path, count, label }: { path: ElementPath; count: number; label: string }) {
+  const { job } = useEditor();
+  const index = path.at(-1)?.index ?? 0;
+  const edit = (change: (document: XmlDocument) => XmlDocument) => () => attempt(() => job.edit(change));
+  const mover = (by: number) => edit((document) => moveChild(document, path, by));
+  return (
+    <span className="row-buttons">
+      {count > 1 && <IconButton icon="arrow-up" label={`Move ${label} up`} disabled={!index} onClick={mover(-1)} />}
+      {count > 1 && <IconButton icon="arrow-down" label={`Move ${label} down`} disabled={index === count - 1} onClick={mover(1)} />}
+      <IconButton icon="trash-2" label={`Remove ${label}`} onClick={edit((document) => removeChild(document, path))} />
+    </span>
+  );
+}
+
+function Children({ field, ...form }: FormProps & { field: FieldSchema }) {
+  const { document, step, path } = form;
+  const { job } = useEditor();
+  const count = childrenTagged(elementAt(document, path), field.name).length;
+  const rows = Array.from({ length: count }, (_, index) => {
+    const own = [...path, { tag: field.name, index }];
+    const label = field.many ? `${field.name} ${index + 1}` : field.name;
+    const buttons = <RowButtons path={own} count={count} label={label} />;
+    if (!field.element) {
+      const slot: Slot = { path: own, attribute: null, language: "text", isImplied: false };
+      return (
+        <div key={label} className="leaf-row">
+          <ValueEditor document={document} step={step} field={field} slot={slot} label={label} />
+          {buttons}
+        </div>
+      );
+    }
+    return (
+      <fieldset key={`${label} of ${count}`} className="card" aria-label={label}>
+        <header>
+          {label}
+          {buttons}
+        </header>
+        <ElementForm document={document} step={step} path={own} schema={field.element} shown={4} />
+      </fieldset>
+    );
+  });
+  const add = () => attempt(() => job.edit((document) => addChild(document, path, field.name)));
+  return (
+    <div className="children">
+      {!field.element && count > 0 && <span className="muted">{field.name}</span>}
+      {rows}
+      {(field.many || !count) && (
+        <button type="button" className="add" title={field.doc} onClick={add}>
+          <Icon name="plus" size={13} />
+          Add {field.name}
+        </button>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,195 @@
+/** An `OpenJob` is one job in the designer: its draft, and the file that the draft came from and is saved to. */
+
+import { createStore, type StoreApi } from "zustand/vanilla";
+import type { Positions } from "../../canvas/graph.ts";
+import { api, CHANGED_ON_DISK, type Draft, type JobFile, Refusal, type Schema } from "../api.ts";
+import { parseXml, type XmlDocument } from "../xml/parse.ts";
+import { baseFor, type DraftState, type History, historyOf, recorded, redone, undone } from "./history.ts";
+import { stepsOf, type WrittenStep } from "./steps.ts";
+
+export interface JobState {
+  history: History;
+  /** This is the file as it was when the draft began. */
+  saved: JobFile;
+  /** This is set if the file has changed since. Its revision is null if it is gone. */
+  conflict: { revision: string | null } | null;
+  /** This is null while the XML is malformed. */
+  document: XmlDocument | null;
+  steps: WrittenStep[];
+  /** The browser has refused to store the draft, so a reload would lose it. */
+  isAtRisk: boolean;
+}
+
+const sortedPlaces = (positions: Positions) =>
+  JSON.stringify(Object.entries(positions).map(([key, { x, y }]) => `${key} ${x} ${y}`).sort());
+
+export function isUnsaved({ history: { present }, saved }: JobState): boolean {
+  if (present.text !== saved.text) return true;
+  return present.positions !== saved.positions && sortedPlaces(present.positions) !== sortedPlaces(saved.positions);
+}
+
+type StoredDraft = Pick<JobFile, "text" | "positions" | "revision">;
+
+const draftKey = (folder: string, path: string) => `eltmaestro draft ${folder}/${path}`;
+// The tab's own storage comes first, so that two tabs on one job each get their draft back.
+const storages = () => [sessionStorage, localStorage];
+
+export const hasStoredDraft = (folder: string, path: string) => localStorage.getItem(draftKey(folder, path)) !== null;
+
+export class OpenJob {
+  readonly path: string;
+  readonly schema: Schema;
+  readonly store: StoreApi<JobState>;
+  /** The job's latest run had steps with these ids. */
+  idsWithHistory: string[] = [];
+  private readonly key: string;
+  private stored: string | null;
+  private queue: Promise<unknown> = Promise.resolve();
+
+  static async open(folder: string, path: string, schema: Schema): Promise<OpenJob> {
+    const key = draftKey(folder, path);
+    const stored = storages().map((storage) => storage.getItem(key)).find(Boolean) ?? null;
+    // A draft outlives its file, which may have been deleted or be on another branch.
+    const isGone = stored && (await api.revision({ path })).revision === null;
+    return new OpenJob(key, path, schema, isGone ? null : await api.open({ path }), stored);
+  }
+
+  private constructor(key: string, path: string, schema: Schema, file: JobFile | null, stored: string | null) {
+    [this.key, this.path, this.schema, this.stored] = [key, path, schema, stored];
+    const saved = file ?? { text: "", revision: "", positions: {} };
+    const draft: StoredDraft = stored ? JSON.parse(stored) : saved;
+    const isStale = draft.revision !== saved.revision && draft.text !== saved.text;
+    let history = historyOf({ text: saved.text, positions: saved.positions, selected: [] });
+    if (stored) history = recorded(history, { text: draft.text, positions: draft.positions });
+    this.store = createStore<JobState>(() => ({
+      history,
+      saved: isStale ? { ...saved, revision: draft.revision } : saved,
+      conflict: isStale ? { revision: file?.revision ?? null } : null,
+      ...this.read(draft.text),
+      isAtRisk: false,
+    }));
+    if (stored) this.keepDraft();
+  }
+
+  get state(): JobState {
+    return this.store.getState();
+  }
+
+  get present(): DraftState {
+    return this.state.history.present;
+  }
+
+  get draft(): Draft {
+    return { path: this.path, text: this.present.text };
+  }
+
+  private read(text: string, document = parseXml(text)) {
+    return { document, steps: document ? stepsOf(document, this.schema) : [] };
+  }
+
+  private update(change: Partial<JobState>, parsed?: XmlDocument): void {
+    const text = change.history?.present.text ?? this.present.text;
+    this.store.setState({ ...change, ...(text !== this.present.text && this.read(text, parsed)) });
+    this.keepDraft();
+  }
+
+  private keepDraft(): void {
+    const { text, positions } = this.present;
+    const draft: StoredDraft = { text, positions, revision: this.state.saved.revision };
+    const [earlier, stored] = [this.stored, isUnsaved(this.state) ? JSON.stringify(draft) : null];
+    let isAtRisk = false;
+    for (const storage of storages()) {
+      // A draft that another tab has stored meanwhile is not this one's to remove.
+      if (storage.getItem(this.key) === earlier) storage.removeItem(this.key);
+      try {
+        if (stored) storage.setItem(this.key, stored);
+      } catch {
+        isAtRisk = true;
+      }
+    }
+    this.stored = stored;
+    this.store.setState({ isAtRisk });
+  }
+
+  /** Change the job's elements. `field` names the field that is being typed in, if any is. */
+  edit(change: (document: XmlDocument) => XmlDocument, also: Partial<DraftState> = {}, field?: string): void {
+    const { history, document } = this.state;
+    const text = baseFor(history, field);
+    const base = text === document?.text ? document : parseXml(text);
+    if (!base) throw new Error("The XML is malformed. Mend it first.");
+    const result = change(base);
+    this.update({ history: recorded(history, { ...also, text: result.text }, field) }, result);
+  }
+
+  replace(change: Partial<DraftState>, field?: string): void {
+    this.update({ history: recorded(this.state.history, change, field) });
+  }
+
+  endTyping(): void {
+    if (this.state.history.typing) this.store.setState({ history: { ...this.state.history, typing: null } });
+  }
+
+  select(selected: string[]): void {
+    this.store.setState({ history: { ...this.state.history, present: { ...this.present, selected }, typing: null } });
+  }
+
+  undo(): void {
+    this.update({ history: undone(this.state.history) });
+  }
+
+  redo(): void {
+    this.update({ history: redone(this.state.history) });
+  }
+
+  /** Do work that waits for the server after any other such work, so that a save includes a rename just before it. */
+  inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.queue.then(work);
+    this.queue = result.catch(() => {});
+    return result;
+  }
+
+  /** Write the draft. A file that has changed on disk is overwritten only if that is asked for. */
+  save(overwrites = false): Promise<void> {
+    const seen = overwrites ? this.state.conflict : null;
+    return this.inTurn(async () => {
+      const { revision } = seen ?? this.state.saved;
+      const { text, positions } = this.present;
+      try {
+        const file = await api.save({ path: this.path, text, positions, revision });
+        // The server may spell a character in another way, if the file's encoding lacks it.
+        const isRespelt = file.text !== text && this.present.text === text;
+        const { history } = this.state;
+        const present = { ...history.present, text: file.text };
+        this.update({ saved: file, conflict: null, ...(isRespelt && { history: { ...history, present, typing: null } }) });
+      } catch (error) {
+        if (error instanceof Refusal && error.status === CHANGED_ON_DISK) {
+          this.update({ conflict: await api.revision({ path: this.path }) });
+        }
+        throw error;
+      }
+    });
+  }
+
+  /** Take the file as it is on disk. The draft stays within reach of undo. */
+  revert(): Promise<void> {
+    return this.inTurn(async () => {
+      const saved = await api.open({ path: this.path });
+      const history = recorded(this.state.history, { text: saved.text, positions: saved.positions });
+      this.update({ history, saved, conflict: null });
+    });
+  }
+
+  /** Follow a change that something else has made to the file, or note the conflict if there is unsaved work. */
+  followDisk(): Promise<void> {
+    return this.inTurn(async () => {
+      const { revision } = await api.revision({ path: this.path });
+      const conflict = revision === this.state.saved.revision ? null : { revision };
+      const saved = conflict && revision !== null ? await api.open({ path: this.path }) : null;
+      if (saved && (!isUnsaved(this.state) || saved.text === this.present.text)) {
+        // Undo must not lead back to the old file, since saving that would take back the other change unasked.
+        const positions = isUnsaved(this.state) ? this.present.positions : saved.positions;
+        this.update({ saved, conflict: null, history: historyOf({ ...this.present, text: saved.text, positions }) });
+      } else if (conflict?.revision !== this.state.conflict?.revision) this.update({ conflict });
+    });
+  }
+}

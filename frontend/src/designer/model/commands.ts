@@ -1,0 +1,136 @@
+/** These are the things that a person does to a job's steps, by the mouse, a menu or a key. */
+
+import { type Arrow, arrowKey, type Point, type Positions } from "../../canvas/graph.ts";
+import { api, type StepSchema } from "../api.ts";
+import { parseXml, type XmlDocument } from "../xml/parse.ts";
+import type { OpenJob } from "./OpenJob.ts";
+import {
+  addStep,
+  appendSteps,
+  inputsOf,
+  type WrittenStep,
+  connect,
+  freeId,
+  idsInUse,
+  inputField,
+  markupOf,
+  removeArrows,
+  removeSteps,
+  stepsOf,
+  withOnlyPasted,
+} from "./steps.ts";
+
+/** The palette and the tables' browser describe a step to add in this way, also while it is dragged. */
+export interface NewStep {
+  tag: string;
+  id?: string;
+  attributes?: Record<string, string>;
+}
+
+export const NEW_STEP_TYPE = "application/x-eltmaestro-step";
+
+export const chosenSteps = ({ state, present }: OpenJob) =>
+  state.steps.filter((step) => present.selected.includes(step.key));
+
+/** A step that was removed a moment ago still has a history, so its id is not given out again. */
+function takenIds(job: OpenJob): string[] {
+  const saved = parseXml(job.state.saved.text);
+  return [...idsInUse([...job.state.steps, ...(saved ? stepsOf(saved, job.schema) : [])]), ...job.idsWithHistory];
+}
+
+export interface Placing {
+  /** The new step is joined to these steps, where an arrow makes sense. */
+  beside: string[];
+  at?: { point: Point; others: Positions };
+}
+
+export function add(job: OpenJob, { tag, id: wanted, attributes }: NewStep, { beside, at }: Placing): void {
+  const schema = job.schema.steps.find((step) => step.tag === tag);
+  if (!schema) return;
+  const id = freeId(wanted ?? `${tag.replace(/[A-Z]/g, "_$&").toLowerCase()}_1`, takenIds(job));
+  const neighbours = job.state.steps.filter((step) => beside.includes(step.id) && step.id === step.key);
+  const joined = (document: XmlDocument, other: WrittenStep) => {
+    const steps = stepsOf(document, job.schema);
+    if (follows(schema, other.schema)) return connect(document, steps, other.id, id, false);
+    return schema.gives_rows && lacksInput(other) ? connect(document, steps, id, other.id, false) : document;
+  };
+  const placed = at && { positions: { ...at.others, [id]: at.point } };
+  job.edit((document) => neighbours.reduce(joined, addStep(document, tag, { id, ...attributes })), {
+    selected: [id],
+    ...placed,
+  });
+}
+
+/** A new step takes the rows of the one beside it. If neither has to do with rows, it runs after that one. */
+function follows(added: StepSchema, other: StepSchema): boolean {
+  return other.gives_rows ? Boolean(inputField(added)) : !added.gives_rows && !inputField(added);
+}
+
+function lacksInput(step: WrittenStep): boolean {
+  const field = inputField(step.schema);
+  return Boolean(field?.required) && inputsOf(step).length < (field?.holds === "steps" ? 2 : 1);
+}
+
+export function drawArrow(job: OpenJob, source: string, target: string, onFailure: boolean): void {
+  job.edit((document) => connect(document, job.state.steps, source, target, onFailure));
+}
+
+export function removeArrow(job: OpenJob, going: Arrow): void {
+  job.edit((document) => removeArrows(document, job.schema, (arrow) => arrowKey(arrow) === arrowKey(going)), {
+    selected: [],
+  });
+}
+
+export function removeSelected(job: OpenJob): void {
+  const keys = new Set(job.present.selected);
+  const kept = Object.entries(job.present.positions).filter(([key]) => !keys.has(key));
+  const positions = kept.length < Object.keys(job.present.positions).length ? Object.fromEntries(kept) : undefined;
+  const withoutArrows = (document: XmlDocument) => removeArrows(document, job.schema, (arrow) => keys.has(arrowKey(arrow)));
+  job.edit((document) => removeSteps(withoutArrows(document), job.schema, keys), {
+    selected: [],
+    ...(positions && { positions }),
+  });
+}
+
+/** Return the chosen steps as XML, which can be pasted into another job or into a text editor. */
+export function copied(job: OpenJob): string {
+  const { document } = job.state;
+  return document ? chosenSteps(job).map((step) => markupOf(document, step)).join("\n") : "";
+}
+
+export function paste(job: OpenJob, text: string): Promise<void> {
+  return job.inTurn(async () => {
+    let alone = job.state.document && withOnlyPasted(job.state.document, job.schema, text);
+    if (!alone) throw new Error("There are no steps to paste. Copy some, or their XML, first.");
+    const pasted = stepsOf(alone, job.schema).map((step) => step.id);
+    // A step that was cut comes back as itself, so only an id that is in the job at present has to change.
+    const present = new Set(idsInUse(job.state.steps));
+    const taken = [...takenIds(job), ...pasted];
+    const ids: Record<string, string> = {};
+    for (const id of pasted.filter((each) => each && present.has(each))) {
+      ids[id] = freeId(id, taken);
+      taken.push(ids[id]);
+    }
+    if (Object.keys(ids).length) {
+      alone = parseXml((await api.renameSteps({ path: job.path, text: alone.text, ids, keeps_history: false })).text) ?? alone;
+    }
+    const steps = stepsOf(alone, job.schema);
+    const markups = steps.map((step) => markupOf(alone, step));
+    job.edit((document) => appendSteps(document, markups), { selected: steps.map((step) => step.key) });
+  });
+}
+
+/** The server mends what refers to the step, since that takes reading its SQL. */
+export function rename(job: OpenJob, id: string, wanted: string): Promise<void> {
+  return job.inTurn(async () => {
+    for (;;) {
+      const { draft } = job;
+      const { text } = await api.renameSteps({ ...draft, ids: { [id]: wanted }, keeps_history: true });
+      // What was typed while the server worked must not be lost, so the newer text is sent.
+      if (job.present.text !== draft.text) continue;
+      const renamed = (key: string) => (key === id ? wanted : key);
+      const places = Object.entries(job.present.positions).map(([key, point]) => [renamed(key), point]);
+      return job.replace({ text, positions: Object.fromEntries(places), selected: job.present.selected.map(renamed) });
+    }
+  });
+}

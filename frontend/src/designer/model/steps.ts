@@ -1,0 +1,146 @@
+/** These functions read the steps and arrows in a job's text, and add and remove them. */
+
+import type { Arrow, ArrowKind } from "../../canvas/graph.ts";
+import type { Schema, StepSchema } from "../api.ts";
+import { emptyElement, insertChildren, removeElement, setAttribute } from "../xml/edits.ts";
+import { attributeOf, parseXml, textOf, type XmlDocument, type XmlElement } from "../xml/parse.ts";
+import { changed, type ElementPath, elementAt, namesIn, withElement, withName, withoutName } from "./fields.ts";
+
+export interface WrittenStep {
+  /** This is the id, unless that is missing or repeated. */
+  key: string;
+  id: string;
+  element: XmlElement;
+  path: ElementPath;
+  schema: StepSchema;
+}
+
+const STEPS: ElementPath = [{ tag: "steps", index: 0 }];
+export const ARROW_ATTRIBUTES = { rows: "from", after: "after", failure: "onFailure" } as const;
+type WrittenKind = keyof typeof ARROW_ATTRIBUTES;
+
+const unknownStep = (tag: string): StepSchema => ({
+  tag,
+  doc: "No installed package has this step. Mend it in the XML, or remove it.",
+  fields: [],
+  icon: "circle-question-mark",
+  group: "control",
+  gives_rows: false,
+});
+
+export function stepsOf(document: XmlDocument, schema: Schema): WrittenStep[] {
+  const [keys, counts] = [new Set<string>(), new Map<string, number>()];
+  return (elementAt(document, STEPS)?.children ?? []).map((element, number) => {
+    const { tag } = element;
+    const id = attributeOf(element, "id").trim();
+    const key = id && !keys.has(id) ? id : `${id}#${number + 1}`;
+    const index = counts.get(tag) ?? 0;
+    keys.add(key);
+    counts.set(tag, index + 1);
+    const known = schema.steps.find((step) => step.tag === tag);
+    return { key, id, element, path: [...STEPS, { tag, index }], schema: known ?? unknownStep(tag) };
+  });
+}
+
+export const settingOf = (document: XmlDocument, tag: string) =>
+  textOf(document, elementAt(document, [{ tag, index: 0 }])).trim();
+
+export const inputsOf = (step: WrittenStep) => namesIn(attributeOf(step.element, "from"));
+export const inputField = (schema: StepSchema) => schema.fields.find((field) => field.name === "from");
+
+export function arrowsOf(steps: WrittenStep[]): Arrow[] {
+  return steps.flatMap((step) =>
+    Object.entries(ARROW_ATTRIBUTES).flatMap(([kind, attribute]) =>
+      namesIn(attributeOf(step.element, attribute)).map((source) => ({ source, target: step.key, kind: kind as ArrowKind })),
+    ),
+  );
+}
+
+/** Return the step and all the steps that come after it. An arrow from any of them to it would make a circle. */
+export function downstreamOf(steps: WrittenStep[], key: string): Set<string> {
+  const outgoing = Map.groupBy(arrowsOf(steps), (arrow) => arrow.source);
+  const found = new Set([key]);
+  for (const each of found) for (const { target } of outgoing.get(each) ?? []) found.add(target);
+  return found;
+}
+
+/** Return the kind of arrow that can lead from a step to one of this kind, if any can. */
+function arrowBetween(source: StepSchema, target: StepSchema): WrittenKind | null {
+  if (!source.gives_rows) return "after";
+  return inputField(target) ? "rows" : null;
+}
+
+export function connect(document: XmlDocument, steps: WrittenStep[], from: string, to: string, onFailure: boolean) {
+  const [source, target] = [from, to].map((key) => steps.find((step) => step.key === key));
+  if (!source || !target) throw new Error("An arrow joins two steps of this job. Open the child job to edit its steps.");
+  if (source.key !== source.id) throw new Error("Give the step an id of its own first.");
+  if (downstreamOf(steps, to).has(from)) throw new Error(`${from} comes after ${to}, so this would make a circle.`);
+  const kind = onFailure ? "failure" : arrowBetween(source.schema, target.schema);
+  if (!kind) throw new Error(`${from} gives rows, and <${target.schema.tag}> takes none.`);
+  const attribute = ARROW_ATTRIBUTES[kind];
+  const takesOne = kind === "rows" && inputField(target.schema)?.holds === "step";
+  const list = withName(takesOne ? "" : attributeOf(target.element, attribute), from);
+  return changed(document, setAttribute(document, target.element, attribute, list));
+}
+
+/** Remove the arrows that `goes` chooses. */
+export function removeArrows(document: XmlDocument, schema: Schema, goes: (arrow: Arrow) => boolean): XmlDocument {
+  let result = document;
+  // Removing two neighbouring attributes at once would claim the space between them twice.
+  for (const [kind, attribute] of Object.entries(ARROW_ATTRIBUTES)) {
+    const changes = stepsOf(result, schema).flatMap(({ key, element }) => {
+      const list = attributeOf(element, attribute);
+      const going = namesIn(list).filter((source) => goes({ source, target: key, kind: kind as ArrowKind }));
+      return going.length ? setAttribute(result, element, attribute, going.reduce(withoutName, list)) : [];
+    });
+    result = changed(result, changes);
+  }
+  return result;
+}
+
+export function removeSteps(document: XmlDocument, schema: Schema, keys: ReadonlySet<string>): XmlDocument {
+  const going = stepsOf(document, schema).filter((step) => keys.has(step.key));
+  const without = changed(document, going.map((step) => removeElement(document, step.element)));
+  // If two steps had one id, the arrows now lead from the one that is left.
+  const left = new Set(stepsOf(without, schema).map((step) => step.id));
+  return removeArrows(without, schema, ({ source }) => keys.has(source) && !left.has(source));
+}
+
+export function appendSteps(document: XmlDocument, markups: string[]): XmlDocument {
+  const [withList, list] = withElement(document, STEPS);
+  return changed(withList, insertChildren(withList, list, markups));
+}
+
+export const addStep = (document: XmlDocument, tag: string, attributes: Record<string, string>) =>
+  appendSteps(document, [emptyElement(tag, attributes)]);
+
+/** Return the ids that steps have or had. A new step with one of them would take over that step's history. */
+export const idsInUse = (steps: WrittenStep[]) =>
+  steps.flatMap((step) => [step.id, ...namesIn(attributeOf(step.element, "formerly"))]);
+
+/** Return `wanted` as an id, with a number if it is taken. SQL does not tell ids apart by their letter case. */
+export function freeId(wanted: string, taken: Iterable<string>): string {
+  const used = new Set([...taken].map((id) => id.toLowerCase()));
+  const id = wanted.replace(/[^\w-]+/g, "_").replace(/^[_-]+/, "").slice(0, 90) || "step_1";
+  let [free, number] = [id, 1];
+  while (used.has(free.toLowerCase())) free = `${id.replace(/_\d{1,3}$/, "")}_${++number}`;
+  return free;
+}
+
+export const markupOf = ({ text }: XmlDocument, { element }: WrittenStep) => text.slice(element.from, element.to);
+
+/**
+ * Return a copy of the job that has only the steps in the pasted text, or null if it has none. They lose `formerly`,
+ * which would claim another step's history, and the arrows from steps that neither the text nor the job has.
+ */
+export function withOnlyPasted(document: XmlDocument, schema: Schema, pasted: string): XmlDocument | null {
+  const source = parseXml(`<job><steps>${pasted.replace(/\r\n?/g, "\n")}</steps></job>`);
+  const steps = source ? stepsOf(source, schema).filter((step) => step.schema.fields.length) : [];
+  if (!source || !steps.length) return null;
+  const present = stepsOf(document, schema);
+  const emptied = changed(document, present.map((step) => removeElement(document, step.element)));
+  const alone = appendSteps(emptied, steps.map((step) => markupOf(source, step)));
+  const withoutHistory = stepsOf(alone, schema).flatMap(({ element }) => setAttribute(alone, element, "formerly", ""));
+  const known = new Set([...present, ...steps].map((step) => step.id));
+  return removeArrows(changed(alone, withoutHistory), schema, ({ source }) => !known.has(source));
+}

@@ -1,0 +1,94 @@
+/** These hooks keep up with what the server knows of an open job: its faults and columns, its run, and its file. */
+
+import { useEffect, useMemo, useRef, useState } from "react";
+import { useStore } from "zustand";
+import type { Graph } from "../canvas/graph.ts";
+import { api, type RunOptions, type RunView } from "./api.ts";
+import { useAnswer, usePolling } from "./asking.ts";
+import { catalog } from "./catalog.ts";
+import type { OpenJob } from "./model/OpenJob.ts";
+import { messageOf } from "./notices.tsx";
+
+const TYPING_PAUSE_MS = 300;
+const [LIVE_MS, RESTING_MS] = [400, 3000];
+const MOST_LOG_LINES = 20_000;
+
+/** Check the draft as it is typed. Check Mapping reaches the warehouse and is slower, so it comes second. */
+export function useChecks(job: OpenJob, generation: number) {
+  const text = useStore(job.store, ({ history }) => history.present.text);
+  const question = `${generation} ${text}`;
+  const check = useAnswer(question, (signal) => api.check({ path: job.path, text }, signal), TYPING_PAUSE_MS);
+  const mapping = useAnswer(check.isWaiting ? null : question, (signal) => api.mapping({ path: job.path, text }, signal));
+
+  // The inferred order and the children stay drawn while a fault keeps the job from being read whole.
+  const [checked, setChecked] = useState<Graph | null>(null);
+  if (check.value?.graph && check.value.graph !== checked) setChecked(check.value.graph);
+
+  const error = check.error ?? mapping.error;
+  const findings = useMemo(() => {
+    const unchecked = error ? [{ line: null, step: null, cause: error, remedy: "", is_warning: false }] : [];
+    return {
+      faults: [...unchecked, ...(check.value?.faults ?? []), ...(mapping.value?.faults ?? [])],
+      columns: new Map(Object.entries(mapping.value?.columns ?? {})),
+      variables: check.value?.variables ?? [],
+      overrides: check.value?.overrides ?? [],
+    };
+  }, [check.value, mapping.value, error]);
+  return { findings, checked, isChecking: check.isWaiting || mapping.isWaiting };
+}
+
+/** Follow the job's latest run, whoever started it. `unreachable` says why the server cannot be asked, if it cannot. */
+export function useRun(job: OpenJob) {
+  const [run, setRun] = useState<RunView>();
+  const [unreachable, setUnreachable] = useState("");
+  const latest = useRef(run);
+
+  // Each poll asks for the lines after those of the one before, so two must not be under way at once.
+  const poll = () =>
+    job.inTurn(async () => {
+      const earlier = latest.current;
+      const view = await api.run({ path: job.path, log_id: earlier?.log_id ?? "", next_line: earlier?.next_line ?? 0 });
+      const kept = earlier?.log_id === view.log_id ? earlier.log : [];
+      const log = view.log.length ? [...kept, ...view.log].slice(-MOST_LOG_LINES) : kept;
+      if (log === earlier?.log && JSON.stringify({ ...earlier, log: [] }) === JSON.stringify(view)) return;
+      if (view.graph) job.idsWithHistory = [...new Set([...job.idsWithHistory, ...view.graph.steps.map(({ key }) => key)])];
+      latest.current = { ...view, log };
+      setRun(latest.current);
+    });
+
+  usePolling(
+    () =>
+      Promise.all([poll(), job.followDisk()]).then(
+        () => setUnreachable(""),
+        (error) => setUnreachable(messageOf(error)),
+      ),
+    run?.is_live || run?.status === "RUNNING" ? LIVE_MS : RESTING_MS,
+  );
+
+  /** A run executes the saved file, so the draft is saved first. */
+  async function start(options: RunOptions) {
+    await job.save();
+    await api.start({ path: job.path, revision: job.state.saved.revision, ...options });
+    await poll();
+  }
+
+  return { run, unreachable, start, stop: () => api.stop({ path: job.path }) };
+}
+
+/** Return a number that grows when a run has ended, or when the person comes back from another program. */
+export function useGeneration(run: RunView | undefined): number {
+  const [generation, setGeneration] = useState(0);
+  const seen = useRef<string>(undefined);
+  const ended = run && !run.is_live && run.status !== "RUNNING" ? `${run.id} ${run.log_id}` : undefined;
+  useEffect(() => {
+    const advance = () => {
+      catalog.forget();
+      setGeneration((number) => number + 1);
+    };
+    if (ended && seen.current && ended !== seen.current) advance();
+    seen.current = ended ?? seen.current;
+    addEventListener("focus", advance);
+    return () => removeEventListener("focus", advance);
+  }, [ended]);
+  return generation;
+}
