@@ -54,6 +54,7 @@ def build_parser() -> ArgumentParser:
     _declare_running(Commands(parsers, "running"))
     _declare_viewing(Commands(parsers, "viewing"))
     _declare_authoring(Commands(parsers, "authoring"))
+    _declare_designing(Commands(parsers, "designing"))
     _declare_generating(Commands(parsers, "generating"))
     _declare_upkeep(Commands(parsers, "upkeep"))
     _declare_trying_out(Commands(parsers, "trying_out"))
@@ -177,6 +178,13 @@ def _declare_authoring(commands: Commands) -> None:
     init.add_argument("folder", type=Path, nargs="?", metavar="FOLDER", help="by default, Airflow's DAGs folder")
 
 
+def _declare_designing(commands: Commands) -> None:
+    design = commands.add("design", "draw, check and run a folder's jobs in the browser, until Ctrl-C")
+    design.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER", help="by default, this one")
+    ports = "on 127.0.0.1; 0 is any free one (8765 or, if that is taken, a free one)"
+    design.add_argument("--port", type=_count, metavar="N", help=ports)
+
+
 def _declare_generating(commands: Commands) -> None:
     generate = commands.add("generate", "write the jobs that load a source's tables")
     generate.add_argument("source", metavar="SOURCE", help="the Airflow connection to read from")
@@ -247,7 +255,9 @@ def _declare_trying_out(commands: Commands) -> None:
     suite.add_argument("-k", dest="only", default="", metavar="TEXT", help="only cases with this in their name")
 
     demo = commands.add("demo", "load a week of real flights into an embedded DuckDB, day by day")
-    demo.add_argument("--serve", action="store_true", help="then open it in an Airflow of its own, until Ctrl-C")
+    demo.add_argument(
+        "--serve", action="store_true", help="then serve it in its own Airflow and designer, until Ctrl-C"
+    )
     demo.add_argument("--port", type=_count, default=8080, help="of that Airflow (8080)")
 
 

@@ -1,26 +1,86 @@
-"""The designer's web application."""
+"""The designer's web application joins the routes, serves the page, and turns every error into a message."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, HTMLResponse, Response
+from starlette.exceptions import HTTPException
 
+from eltmaestro_provider import ui
 from eltmaestro_provider.designer import catalog, drafts, forms, jobs, renaming, runs, versions
 from eltmaestro_provider.designer.folder import ChangedOnDisk, JobFolder
+from eltmaestro_provider.designer.guard import API, RequestGuard, refusal
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.hooks.secrets import SECRETS
+
+BUNDLE = Path(ui.__file__).parent / "bundle"
+_BUNDLED_TYPES = {"designer.js": "text/javascript", "designer.css": "text/css"}
+_MOST_PROBLEMS = 5
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32"><rect width="32" height="32" rx="7" fill="#2563eb"/>'
+    '<path d="M9 9l14 7-14 7" fill="none" stroke="#fff" stroke-width="2"/>'
+    '<g fill="#fff"><circle cx="9" cy="9" r="4"/><circle cx="23" cy="16" r="4"/><circle cx="9" cy="23" r="4"/></g>'
+    "</svg>"
+)
+_PAGE = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<meta name="csp-nonce" content="{nonce}">
+<title>ELTMaestro designer</title>
+<link rel="icon" href="data:image/svg+xml,{icon}">
+<link rel="stylesheet" href="/designer.css?token={token}">
+<script type="module" src="/designer.js?token={token}"></script>
+</head>
+<body>
+<div id="root"></div>
+<noscript>The designer needs JavaScript.</noscript>
+</body>
+</html>
+"""
 
 
-def create_app(root: Path, token: str, port: int) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+def require_bundle() -> None:
+    for name in _BUNDLED_TYPES:
+        if not (BUNDLE / name).is_file():
+            cause = f"the designer's page has not been built, so {BUNDLE / name} is missing"
+            raise EltError(cause, "install the package again or, in a checkout, run `npm run build` in frontend/")
+
+
+def create_app(root: Path, token: str) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.folder = JobFolder(root.resolve())
+    app.add_middleware(RequestGuard, token=token)
+    for kind in (EltError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _explain)
     for module in (catalog, drafts, forms, jobs, renaming, runs, versions):
-        app.include_router(module.router, prefix="/api")
+        app.include_router(module.router, prefix=API)
 
-    @app.exception_handler(EltError)
-    def explain(request: Request, error: EltError) -> JSONResponse:
-        return JSONResponse({"message": SECRETS.mask(str(error))}, 412 if isinstance(error, ChangedOnDisk) else 409)
+    @app.get("/")
+    def page(request: Request) -> HTMLResponse:
+        return HTMLResponse(_PAGE.format(nonce=request.state.nonce, icon=quote(_ICON), token=quote(token)))
+
+    @app.get("/{name}")
+    def bundled_file(name: str) -> FileResponse:
+        if name not in _BUNDLED_TYPES:
+            raise HTTPException(404)
+        require_bundle()
+        return FileResponse(BUNDLE / name, media_type=_BUNDLED_TYPES[name])
 
     return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        # The error's own text would repeat the request, which may hold a secret.
+        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_MOST_PROBLEMS])
+        return refusal(request, 422, f"The request is not valid ({'; '.join(problems)}).")
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail)
+    return refusal(request, 412 if isinstance(error, ChangedOnDisk) else 409, str(error))

@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 from fastapi import Depends, Request
 from pydantic import BaseModel
 
-from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.job.files import JobFiles, read_bytes
+from eltmaestro_provider.designer.file_text import editable_text, edited_content
+from eltmaestro_provider.errors import EltError, Location, PastLimit, printable
+from eltmaestro_provider.job.files import MAX_FILE_BYTES, JobFiles, read_bytes
+from eltmaestro_provider.project.authoring.file_access import FileWrite, write_all
+from eltmaestro_provider.project.discovery import job_files
+from eltmaestro_provider.project.layout_file import (
+    LAYOUT_SUFFIX,
+    Positions,
+    layout_content,
+    layout_path,
+    read_positions,
+)
+
+# No path holds NUL. A surrogate stands for a byte of a name that is not UTF-8, which JSON cannot carry to the page.
+_UNUSABLE = re.compile("[\0\ud800-\udfff]")
+_WRITING = threading.Lock()
 
 
 class ChangedOnDisk(EltError):
@@ -32,32 +52,152 @@ def revision_of(content: bytes) -> str:
     return sha256(content).hexdigest()
 
 
+def _real(path: Path) -> Path:
+    """Follow the links in a path. Unlike `Path.resolve`, this does not raise for a circle of them."""
+    return Path(os.path.realpath(path))
+
+
 @dataclass(frozen=True)
 class JobFolder:
     root: Path
+    """This is a real path, with no link in it."""
+
+    def holds(self, path: Path) -> bool:
+        """Tell whether the path is still in the folder once its links are followed."""
+        name = str(path).removeprefix(str(self.root))
+        return not _UNUSABLE.search(name) and _real(path).is_relative_to(self.root)
+
+    def _may_edit(self, path: Path, suffix: str) -> bool:
+        """A link must lead to a file of its own kind, or a save could overwrite any other file of the folder."""
+        return (
+            self.holds(path)
+            and self.holds(path.parent)
+            and all(each.name.lower().endswith(suffix) for each in (path, _real(path)))
+        )
 
     def job_path(self, name: str) -> Path:
         """Return the job file with this path in the folder, and refuse any other path."""
-        path = self.root / name
-        if path.suffix.lower() != ".xml" or not path.resolve().is_relative_to(self.root):
-            raise EltError(f"{name} is not a job file in {self.root}")
-        return path
+        written = PurePosixPath(name)
+        is_plain = not written.is_absolute() and not any(part.startswith(".") for part in written.parts)
+        if not is_plain or not self._may_edit(self.root / written, ".xml"):
+            cause = f"{printable(name[:200])} is not a job file in {self.root}"
+            raise EltError(cause, "name an .xml file that is not hidden, and that no link takes out of that folder")
+        return self.root / written
+
+    def job_paths(self) -> list[Path]:
+        """Return the folder's job files, broken ones included."""
+        return job_files(self.root, lambda path: self._may_edit(path, ".xml") and _is_file(path))
 
     def read(self, name: str) -> bytes:
-        return read_bytes(self.job_path(name), name)
+        path = self.job_path(name)
+        if os.path.lexists(path) and not _is_file(path):  # Opening a pipe would wait for ever.
+            raise EltError(f"{name} is not a regular file", "remove it, or choose another name")
+        return read_bytes(path, name)
+
+    def read_if_present(self, name: str) -> bytes | None:
+        return self.read(name) if os.path.lexists(_real(self.job_path(name))) else None
+
+    def revision(self, name: str) -> str | None:
+        content = self.read_if_present(name)
+        return None if content is None else revision_of(content)
+
+    def positions(self, name: str) -> Positions:
+        path = self.job_path(name)
+        return read_positions(path) if self._may_edit(layout_path(path), LAYOUT_SUFFIX) else {}
 
     def text_of(self, content: bytes) -> str:
         """Return a job file's text as the page edits it."""
-        return content.decode().replace("\r\n", "\n")
+        return editable_text(content)
 
     def content_of(self, draft: Draft) -> bytes:
-        """Return the bytes that saving the draft would write."""
-        return draft.text.encode()
+        """Return the bytes that saving the draft would write. An error has the line of what cannot be written."""
+        return _edited(self.read_if_present(draft.path), draft)
 
     def files_of(self, draft: Draft) -> JobFiles:
         """Return the job's files, with the draft in place of the saved file."""
         path = self.job_path(draft.path)
-        return JobFiles(path.parent, {path.name: self.content_of(draft)})
+        files = _ConfinedJobFiles(path.parent, self)
+        files.add(path.name, self.content_of(draft))
+        return files
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep out the writes of other requests, and of other designers on this folder. Blocks must not nest."""
+        with _WRITING, ExitStack() as stack:
+            with suppress(OSError):  # Some network disks cannot lock a folder. `write_all` still compares each file.
+                descriptor = os.open(self.root, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+
+    def save(self, draft: Draft, revision: str | None, positions: Positions) -> bytes:
+        """Write whichever of the job and its positions has changed, and return the job file's bytes.
+
+        The file must still have the given revision. None means that it must not exist.
+        """
+        path = self.job_path(draft.path)
+        with self.locked():
+            before = self._read_revision(draft.path, revision)
+            content = _edited(before, draft)
+            writes = [] if content == before else [FileWrite(_real(path), content, before)]
+            has_moved = positions != self.positions(draft.path)
+            if has_moved and positions:
+                writes.append(self._layout_write(layout_path(path), positions))
+            try:
+                write_all(writes)
+            except EltError:
+                self._read_revision(draft.path, revision)  # An editor, which takes no lock, may have written just now.
+                raise
+            if has_moved and not positions:
+                _remove(layout_path(path))
+        return content
+
+    def _read_revision(self, name: str, revision: str | None) -> bytes | None:
+        content = self.read_if_present(name)
+        if revision != (None if content is None else revision_of(content)):
+            event = "has been removed" if content is None else "has changed on disk" if revision else "exists"
+            raise ChangedOnDisk(f"{name} {event}", "load what is on disk, or choose to save over it")
+        return content
+
+    def _layout_write(self, path: Path, positions: Positions) -> FileWrite:
+        is_present = os.path.lexists(_real(path))
+        if not self._may_edit(path, LAYOUT_SUFFIX) or (is_present and not _is_file(path)):
+            cause = f"{path.name} cannot keep the steps' positions, since it is not a layout file in {self.root}"
+            raise EltError(cause, "remove it, and save again")
+        return FileWrite(_real(path), layout_content(positions), read_bytes(path, path.name) if is_present else None)
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  # Path.is_file raises for a name that is too long.
+
+
+def _remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise EltError(f"cannot remove {path.name}: {error.strerror}", "remove it yourself") from None
+
+
+def _edited(before: bytes | None, draft: Draft) -> bytes:
+    content = edited_content(before or b"", draft.text, draft.path)
+    if len(content) > MAX_FILE_BYTES:
+        raise PastLimit(f"the file is past the limit of {MAX_FILE_BYTES // 2**20} MB", "split it", Location(draft.path))
+    return content
+
+
+class _ConfinedJobFiles(JobFiles):
+    """A draft may name any path as its child job or script. This reads only those in the designer's folder."""
+
+    def __init__(self, start: Path, within: JobFolder) -> None:
+        super().__init__(start)
+        self._within = within
+
+    def read(self, name: str) -> bytes:
+        name = os.path.normpath(name)
+        if name not in self.contents and not self._within.holds(self.folder / name):
+            cause = f"{printable(name)} is outside {self._within.root}, which the designer was opened on"
+            raise EltError(cause, "move it there, or run eltmaestro design on a folder that holds both files")
+        return super().read(name)
 
 
 def _folder(request: Request) -> JobFolder:

@@ -1,3 +1,191 @@
-from fastapi import APIRouter
+"""These routes list, open, save and create job files."""
 
-router = APIRouter()
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath, revision_of
+from eltmaestro_provider.elements.node import parse_xml
+from eltmaestro_provider.elements.xml_text import escape_xml
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.ledger import read_ledger
+from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.job.files import read_bytes
+from eltmaestro_provider.job.head import JOB_NAME
+from eltmaestro_provider.job.loader import step_nodes
+from eltmaestro_provider.platforms.registry import platform_named
+from eltmaestro_provider.project.authoring.edits import usual_connection
+from eltmaestro_provider.project.authoring.file_access import FileWrite, write_all
+from eltmaestro_provider.project.discovery import written_name
+from eltmaestro_provider.project.layout_file import Positions, whole_positions
+
+log = logging.getLogger(__name__)
+router = APIRouter(prefix="/jobs")
+
+_CACHED_FILES = 10_000
+_LONGEST_DESCRIPTION = 1000
+_EMPTY_JOB = """\
+<?xml version="1.0" encoding="UTF-8"?>
+<job>
+  <jobName>{name}</jobName>
+  <jobType>{platform}</jobType>{platform_id}
+  <batchType>DAILY</batchType>
+  <steps>
+  </steps>
+</job>
+"""
+
+
+@dataclass(frozen=True)
+class JobEntry:
+    path: str
+    name: str | None
+    platform: str
+    description: str
+    tags: tuple[str, ...]
+    step_count: int
+    last_status: str | None
+
+
+@dataclass(frozen=True)
+class FolderListing:
+    folder: str
+    jobs: list[JobEntry]
+
+
+@dataclass(frozen=True)
+class OpenedJob:
+    text: str
+    revision: str
+    positions: Positions
+
+
+@dataclass(frozen=True)
+class FileRevision:
+    revision: str | None
+
+
+class JobToSave(Draft):
+    revision: str | None
+    positions: dict[str, dict[str, float | None]]
+
+
+class JobToCreate(BaseModel):
+    name: str
+    platform: str
+    connection: str | None
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """This is what a job's file says of itself. It is not checked, so that a job with faults has one too."""
+
+    name: str | None = None
+    formerly: tuple[str, ...] = ()
+    platform: str = ""
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    step_count: int = 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.formerly) if self.name else self.formerly
+
+
+@router.post("/list")
+def list_jobs(folder: InFolder) -> FolderListing:
+    statuses = _last_statuses()
+    entries = []
+    for path, job in _summaries(folder):
+        status = next((statuses[name] for name in job.names if name in statuses), None)
+        entries.append(JobEntry(path, job.name, job.platform, job.description, job.tags, job.step_count, status))
+    return FolderListing(str(folder.root).encode(errors="replace").decode(), entries)
+
+
+@router.post("/open")
+def open_job(job: JobPath, folder: InFolder) -> OpenedJob:
+    return _opened(folder, job.path, folder.read(job.path))
+
+
+@router.post("/revision")
+def job_revision(job: JobPath, folder: InFolder) -> FileRevision:
+    return FileRevision(folder.revision(job.path))
+
+
+@router.post("/save")
+def save_job(job: JobToSave, folder: InFolder) -> OpenedJob:
+    """The answer's text differs from the draft where a character that the file's encoding lacks became a reference."""
+    return _opened(folder, job.path, folder.save(job, job.revision, whole_positions(job.positions)))
+
+
+@router.post("/create")
+def create_job(job: JobToCreate, folder: InFolder) -> JobPath:
+    name, platform = JOB_NAME.parse(job.name), platform_named(job.platform)
+    conn_id = job.connection or usual_connection(platform, read_site())
+    if conn_id and (not conn_id.isprintable() or any(character in conn_id for character in " $@")):
+        # The message does not repeat the text, which may be the connection's URI, with a password.
+        raise EltError("that is not the id of an Airflow connection", "give an id such as warehouse")
+    platform_id = f"\n  <platformID>{escape_xml(conn_id)}</platformID>" if conn_id else ""
+    text = _EMPTY_JOB.format(name=name, platform=platform.code, platform_id=platform_id)
+    file = f"{name}.xml"
+    with folder.locked():
+        if os.path.lexists(folder.root / file):
+            raise EltError(f"{file} exists", "choose another name")
+        for path, other in _summaries(folder):
+            if name in other.names:
+                raise EltError(f"the name {name} is taken by {path}", "choose another")
+        write_all([FileWrite(folder.job_path(file), text.encode())])
+    return JobPath(path=file)
+
+
+def _opened(folder: JobFolder, name: str, content: bytes) -> OpenedJob:
+    return OpenedJob(folder.text_of(content), revision_of(content), folder.positions(name))
+
+
+def _last_statuses() -> Mapping[str, str]:
+    """A ledger that is down must not keep anyone from editing jobs."""
+    try:
+        with read_ledger(read_site()) as ledger:
+            return {name: status.value for name, status in ledger.last_statuses().items()}
+    except EltError as error:
+        log.warning("The list of jobs shows no statuses: %s", error)
+        return {}
+
+
+def _summaries(folder: JobFolder) -> Iterator[tuple[str, _Summary]]:
+    for path in folder.job_paths():
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            yield path.relative_to(folder.root).as_posix(), _summary(path, stamp)
+
+
+@lru_cache(maxsize=_CACHED_FILES)
+def _summary(path: Path, stamp: tuple[int, ...]) -> _Summary:
+    """The stamp changes with the file, so a file is parsed again only after an edit."""
+    try:
+        root = parse_xml(read_bytes(path, path.name), path.name)
+    except EltError:
+        return _Summary(written_name(path) or None)
+
+    def texts(tag: str) -> list[str]:
+        return [text for node in root.children if node.tag == tag and (text := node.text.strip())]
+
+    formerly = " ".join(node.attributes.get("formerly", "") for node in root.children if node.tag == "jobName")
+    return _Summary(
+        name=next(iter(texts("jobName")), None),
+        formerly=tuple(formerly.replace(",", " ").split()),
+        platform=next(iter(texts("jobType")), "").upper(),
+        description=next(iter(texts("description")), "")[:_LONGEST_DESCRIPTION],
+        tags=tuple(dict.fromkeys(texts("tag"))),
+        step_count=len(step_nodes(root)),
+    )

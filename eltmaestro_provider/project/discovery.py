@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from operator import eq
@@ -22,13 +22,13 @@ _NAME = re.compile(r"<jobName(?:\s[^<>]*)?>\s*([\w.-]{1,250})\s*<")
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 
 
-def job_files(folder: Path) -> list[Path]:
+def job_files(folder: Path, may_read: Callable[[Path], bool] = lambda path: True) -> list[Path]:
     """Return the job files under the folder, except for hidden files and those in hidden folders."""
     found: list[Path] = []
     for root, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += (Path(root, name) for name in sorted(files) if name.lower().endswith(".xml") and name[0] != ".")
-    return [path for path in found if not _is_other_xml(path)]
+    return [path for path in found if may_read(path) and not _is_other_xml(path)]
 
 
 def _head(path: Path) -> str:

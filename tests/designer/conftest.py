@@ -12,6 +12,6 @@ def designer_in():
 
     def open_designer(folder):
         headers = {"Authorization": f"Bearer {TOKEN}"}
-        return TestClient(create_app(folder, TOKEN, PORT), base_url=f"http://127.0.0.1:{PORT}/api/", headers=headers)
+        return TestClient(create_app(folder, TOKEN), base_url=f"http://127.0.0.1:{PORT}/api/", headers=headers)
 
     return open_designer

@@ -16,7 +16,6 @@ import socket
 import subprocess
 import sys
 import time
-import webbrowser
 from argparse import Namespace
 from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
@@ -27,10 +26,13 @@ import duckdb
 import httpx
 
 import eltmaestro_provider
+from eltmaestro_provider.cli.browser import open_in_browser
 from eltmaestro_provider.cli.commands.authoring import init_command
 from eltmaestro_provider.cli.console import DONE, FAILED, PROVIDER_LOGGER, print_table
 from eltmaestro_provider.cli.run_reports import row_count
 from eltmaestro_provider.dags.local_run import run_job
+from eltmaestro_provider.designer.app import require_bundle
+from eltmaestro_provider.designer.server import DesignerServer
 from eltmaestro_provider.errors import EltError, suggest
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
@@ -82,6 +84,7 @@ def conformance_command(options: Namespace) -> int:
 def demo_command(options: Namespace) -> int:
     if options.serve:
         _require_free_port(options.port)
+        require_bundle()
     _silence_steps(options)
     folder = airflow_home() / "dags"
     if not _load_week(folder):
@@ -89,7 +92,7 @@ def demo_command(options: Namespace) -> int:
     if options.serve:
         with redirect_stdout(None):
             init_command(Namespace(folder=folder))
-        _serve(airflow_home(), options.port)
+        _serve(airflow_home(), folder, options.port)
     return DONE
 
 
@@ -184,8 +187,11 @@ def _require_free_port(port: int) -> None:
         raise EltError(f"port {port} cannot be used", "choose another with --port") from None
 
 
-def _serve(home: Path, port: int) -> None:
-    """Run an Airflow on the loopback address until Ctrl-C. `airflow standalone` would listen on every address."""
+def _serve(home: Path, folder: Path, port: int) -> None:
+    """Run an Airflow and the designer on the loopback address until Ctrl-C.
+
+    `airflow standalone` would listen on every address.
+    """
     url, password = f"http://{_HOST}:{port}", secrets.token_urlsafe(9)
     passwords = home / "passwords.json"
     passwords.write_text(json.dumps({_USER: password}))
@@ -225,9 +231,10 @@ def _serve(home: Path, port: int) -> None:
                 is_ready = True
                 page = f"{url}/dags/{_DAG_ID}/plugin/{TAB}"
                 print(f"Open {page}\nSign in as {_USER}, with the password {password}")
-                print("Ctrl-C stops Airflow, and removes all that the demo made.", flush=True)
-                if sys.stdout.isatty():
-                    webbrowser.open(page)
+                designer = stack.enter_context(DesignerServer(folder, port=0))
+                print(f"To edit and run the same jobs in the designer, open {designer.address}")
+                print("Ctrl-C stops both, and removes all that the demo made.", flush=True)
+                open_in_browser(page)
             time.sleep(_POLL_SECONDS)
 
 
