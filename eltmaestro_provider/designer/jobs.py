@@ -14,6 +14,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath, revision_of
+from eltmaestro_provider.elements.kinds import NAMES
 from eltmaestro_provider.elements.node import parse_xml
 from eltmaestro_provider.elements.xml_text import escape_xml
 from eltmaestro_provider.errors import EltError
@@ -183,7 +184,7 @@ def _summary(path: Path, stamp: tuple[int, ...]) -> _Summary:
     formerly = " ".join(node.attributes.get("formerly", "") for node in root.children if node.tag == "jobName")
     return _Summary(
         name=next(iter(texts("jobName")), None),
-        formerly=tuple(formerly.replace(",", " ").split()),
+        formerly=NAMES.parse(formerly),
         platform=next(iter(texts("jobType")), "").upper(),
         description=next(iter(texts("description")), "")[:_LONGEST_DESCRIPTION],
         tags=tuple(dict.fromkeys(texts("tag"))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 import secrets
@@ -38,7 +39,6 @@ class DesignerServer:
         token = secrets.token_urlsafe(32)
         config = uvicorn.Config(
             create_app(folder, token),
-            loop="asyncio",
             ws="none",
             lifespan="on",
             log_config=None,
@@ -52,14 +52,13 @@ class DesignerServer:
             logger.handlers, logger.propagate = [], True
         self._listener = _listen(port)
         self._server = uvicorn.Server(config)
-        self._thread = threading.Thread(target=self._server.run, args=([self._listener],), daemon=True)
+        self._ended = threading.Event()
         self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}/?token={token}"
 
     def __enter__(self) -> DesignerServer:
-        self._thread.start()
+        threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True).start()
         while not self._server.started:
-            self._thread.join(_POLL_SECONDS)
-            if not self._thread.is_alive():
+            if self._ended.wait(_POLL_SECONDS):
                 self._listener.close()
                 raise EltError("the designer's server did not start", "give -v to see why")
         return self
@@ -73,7 +72,14 @@ class DesignerServer:
         self._server.should_exit = True
 
     def wait(self) -> None:
-        self._thread.join()
+        """Wait until the lifespans have ended. The thread itself lasts as long as any request, such as a slow query."""
+        self._ended.wait()
+
+    async def _serve(self) -> None:
+        try:
+            await self._server.serve([self._listener])
+        finally:
+            self._ended.set()
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -14,8 +14,10 @@ from eltmaestro_provider.job.files import read_text
 LAYOUT_SUFFIX = ".layout.json"
 MAX_COORDINATE = 10**9
 
-Positions = dict[str, dict[str, int]]
-"""By each step's key, these are its `x` and `y`."""
+Point = dict[str, int]
+"""A point has the keys `x` and `y`."""
+Positions = dict[str, Point]
+"""These are the steps' places, by their keys in the diagram."""
 
 
 def layout_path(job_path: Path) -> Path:
