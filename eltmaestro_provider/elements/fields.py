@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any, ClassVar, cast
 
-from eltmaestro_provider.elements.kinds import EXACT_TEXT, Kind
+from eltmaestro_provider.elements.kinds import EXACT_TEXT, Holds, Kind
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import Location
 
@@ -72,10 +72,13 @@ def attribute(
     return _declare(Field(Placement.ATTRIBUTE, doc, kind, resolved, xml_name=xml_name), default)
 
 
-def body(doc: str, default: Any = MISSING, *, kind: Kind | None = None) -> Any:
-    """Declare the element's own text. It arrives as a `Text`, or as a plain value if `kind` is given."""
+def body(doc: str, default: Any = MISSING, *, kind: Kind | None = None, holds: Holds = Holds.TEXT) -> Any:
+    """Declare the element's own text. It arrives as a `Text`, or as a plain value if `kind` is given.
+
+    `holds` says what the `Text` is, such as SQL. A `kind` says that for itself.
+    """
     resolved = Resolved.NEVER if kind else Resolved.BY_STEP
-    return _declare(Field(Placement.BODY, doc, kind or EXACT_TEXT, resolved), default)
+    return _declare(Field(Placement.BODY, doc, kind or EXACT_TEXT.holding(holds), resolved), default)
 
 
 def leaf(kind: Kind, doc: str, default: Any = MISSING, *, xml_name: str = "") -> Any:

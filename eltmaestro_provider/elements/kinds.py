@@ -12,6 +12,23 @@ from typing import Any
 from eltmaestro_provider.errors import EltError, suggest
 
 
+class Holds(StrEnum):
+    """This says what a value stands for. The designer chooses an editor by it, and mends references in a rename."""
+
+    TEXT = "text"
+    BOOLEAN = "boolean"
+    DURATION = "duration"
+    SQL = "sql"
+    SHELL = "shell"
+    STEP = "step"
+    STEPS = "steps"
+    COLUMN = "column"
+    COLUMNS = "columns"
+    TABLE = "table"
+    CONNECTION = "connection"
+    JOB = "job"
+
+
 @dataclass(frozen=True)
 class Kind:
     parse: Callable[[str], Any]
@@ -20,6 +37,10 @@ class Kind:
     choices: tuple[str, ...] = ()
     pattern: str | None = None
     """The XSD uses this regular expression, so it must keep to the syntax that XML Schema and Python share."""
+    holds: Holds = Holds.TEXT
+
+    def holding(self, holds: Holds) -> Kind:
+        return replace(self, holds=holds)
 
 
 def matching(pattern: str, remedy: str, convert: Callable[[str], Any] = str, sample: str = "x") -> Kind:
@@ -111,9 +132,17 @@ def parse_duration(text: str) -> timedelta:
 TEXT = Kind(_non_empty)
 EXACT_TEXT = Kind(str)
 NAMES = Kind(_names)
-COLUMN_NAMES = Kind(_column_names)
+COLUMN_NAMES = Kind(_column_names, holds=Holds.COLUMNS)
 VALUES = Kind(_values)
-BOOLEAN = replace(one_of(_TRUTHS), choices=("true", "false"), pattern="|".join(map(in_any_case, _TRUTHS)))
+BOOLEAN = replace(
+    one_of(_TRUTHS), choices=("true", "false"), pattern="|".join(map(in_any_case, _TRUTHS)), holds=Holds.BOOLEAN
+)
 COUNT = matching("[0-9]{1,9}", "write a whole number, 0 or more", int, sample="1")
 PARALLEL = matching("[1-9][0-9]{0,3}", "write a number from 1 to 9999", int, "1")
-DURATION = Kind(parse_duration, "1s")
+DURATION = Kind(parse_duration, "1s", holds=Holds.DURATION)
+COLUMN_NAME = TEXT.holding(Holds.COLUMN)
+TABLE_NAME = TEXT.holding(Holds.TABLE)
+CONNECTION_ID = TEXT.holding(Holds.CONNECTION)
+JOB_FILE = TEXT.holding(Holds.JOB)
+SQL = TEXT.holding(Holds.SQL)
+COMMAND = TEXT.holding(Holds.SHELL)

@@ -11,7 +11,18 @@ from enum import StrEnum
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child, leaf
-from eltmaestro_provider.elements.kinds import BOOLEAN, COUNT, DURATION, NAMES, TEXT, Kind, choice, matching
+from eltmaestro_provider.elements.kinds import (
+    BOOLEAN,
+    CONNECTION_ID,
+    COUNT,
+    DURATION,
+    JOB_FILE,
+    NAMES,
+    TEXT,
+    Kind,
+    choice,
+    matching,
+)
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.registry import all_platforms, platform_named
@@ -59,7 +70,7 @@ class Follows(Element):
     """A job whose output this one reads. No window passes what that job has loaded."""
 
     tag = "follows"
-    job: str = attribute(TEXT, "Its file, from this job's folder, or its name.", resolved=_FIXED)
+    job: str = attribute(JOB_FILE, "Its file, from this job's folder, or its name.", resolved=_FIXED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +115,7 @@ class Alert(Element):
     )
     after: timedelta | None = attribute(DURATION, "A run that takes this long is an overrun.", None, resolved=_FIXED)
     to: tuple[str, ...] = attribute(_list_of(_ADDRESS), "Mail addresses.", (), resolved=_FIXED)
-    connection: str = attribute(TEXT, "An Airflow connection of type smtp.", "smtp_default", resolved=_FIXED)
+    connection: str = attribute(CONNECTION_ID, "An Airflow connection of type smtp.", "smtp_default", resolved=_FIXED)
     notifier: str | None = attribute(
         matching(r"[A-Za-z0-9_]+(\.[A-Za-z0-9_]+)+", "write the class with its module"),
         "The import path of an Airflow notifier class.",
@@ -138,7 +149,9 @@ class Head(Element):
     jinja: bool | None = attribute(BOOLEAN, "Render the steps' texts with Jinja first.", None, resolved=_FIXED)
     job_name: JobName = child(JobName)
     job_type: Platform = leaf(Kind(platform_named, choices=tuple(all_platforms())), "The platform, such as POSTGRES.")
-    platform_id: str | None = leaf(TEXT, "The Airflow connection to the platform.", None, xml_name="platformID")
+    platform_id: str | None = leaf(
+        CONNECTION_ID, "The Airflow connection to the platform.", None, xml_name="platformID"
+    )
     batch_type: BatchType | None = child(BatchType, None)
     timezone: ZoneInfo | None = leaf(Kind(lambda name: zone_named(name.strip())), "By default, Airflow's.", None)
     lag: timedelta = leaf(DURATION, "How far to hold every window's end back, for late commits.", timedelta(0))

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, one_of
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES, Holds, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.sql import trees
 from eltmaestro_provider.sql.trees import Node, all_of, exists, is_null, select, select_all
 from eltmaestro_provider.steps.base.row_step import QueryCompiler
-from eltmaestro_provider.steps.base.step import STEP_ID, Step
+from eltmaestro_provider.steps.base.step import STEP, Step
 from eltmaestro_provider.steps.base.transform import OneInput, OutputColumn
 from eltmaestro_provider.variables.resolver import Text
 
@@ -21,7 +21,9 @@ class Having(Element):
     """Keeps only the groups that meet a condition."""
 
     tag = "having"
-    condition: Text = body("This SQL condition may use the step's own columns, or aggregates of the input's.")
+    condition: Text = body(
+        "This SQL condition may use the step's own columns, or aggregates of the input's.", holds=Holds.SQL
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,7 @@ class Aggregate(OneInput):
     """Gives one row for each group, with the `groupBy` columns and then the `<column>` children."""
 
     tag = "aggregate"
+    icon = "sigma"
     example = """
         <table id="orders" name="shop.orders"/>
         <aggregate id="totals" from="orders" groupBy="customer_id">
@@ -40,7 +43,7 @@ class Aggregate(OneInput):
         COLUMN_NAMES, "Group by these columns. By default, all rows are one group.", ()
     )
     changed: str | None = attribute(
-        STEP_ID,
+        STEP,
         'Name the step with the new and changed rows. With `moves="ignore"`, only their groups are computed.',
         None,
         resolved=Resolved.NEVER,

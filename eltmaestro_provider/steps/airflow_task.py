@@ -12,6 +12,7 @@ class AirflowTask(Action):
     """Holds the place, in the plan of a Python DAG, of a task that another provider's operator executes."""
 
     tag = "airflowTask"
+    icon = "wind"
     listed = False
 
     def render(self, context: StepContext) -> str:

@@ -27,6 +27,7 @@ class Cache(OneInput):
     """Computes its input once, and gives the same rows to all the steps that read it."""
 
     tag = "cache"
+    icon = "database-zap"
     example = """
         <table id="orders" name="shop.orders"/>
         <cache id="once" from="orders"/>

@@ -6,14 +6,14 @@ from decimal import Decimal, InvalidOperation, localcontext
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Resolved, attribute, body, child
-from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT, choice, matching
+from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT, Holds, choice, matching
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.state.ledger.records import TestResult, TestVerdict
 from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_reading, query_value
-from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext
+from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext, StepGroup
 from eltmaestro_provider.variables.resolver import Text
 
 _PERCENT = matching(
@@ -33,7 +33,7 @@ class Actual(NamesConnection):
     """Gives the value to test."""
 
     tag = "actual"
-    sql: Text = body("This query must give one row with one column.")
+    sql: Text = body("This query must give one row with one column.", holds=Holds.SQL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,8 @@ class ControlTest(Action):
     """Compares the values of two queries, which may be on different connections. NULL or no row fails the test."""
 
     tag = "controlTest"
+    icon = "scale"
+    palette_group = StepGroup.TEST
     example = """
         <controlTest id="customers_known" type="atLeast" tolerance="2" group="sales">
           <expected>select count(distinct customer_id) from shop.orders</expected>

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import BOOLEAN, DURATION, TEXT, Kind
+from eltmaestro_provider.elements.kinds import BOOLEAN, CONNECTION_ID, DURATION, TEXT, Kind
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.stores.copying import Copier, onto_itself
 from eltmaestro_provider.files.stores.patterns import is_on_s3, require_known_scheme, split_pattern
@@ -23,15 +23,16 @@ class CopyFile(NamesConnection, Action):
     """Copies or moves files between the worker's disk, S3 and SFTP. Each copy appears only when it is complete."""
 
     tag = "copyFile"
+    icon = "copy"
     example = """
         <copyFile id="keep" path="in/orders_*.csv" to="archive/$JOB_NAME/" ifNone="skip"/>
     """
     path: Text = attribute(TEXT, "Copy this file or glob, which may start with `s3://`.", resolved=Resolved.BY_STEP)
     to: Text = attribute(TEXT, "Copy to this file, or to this folder if it ends in `/`.", resolved=Resolved.BY_STEP)
     connection: str | None = attribute(
-        TEXT, "Use this ssh or aws connection for `path`, or for `to` if it fits only that.", None
+        CONNECTION_ID, "Use this ssh or aws connection for `path`, or for `to` if it fits only that.", None
     )
-    to_connection: str | None = attribute(TEXT, "Use this ssh or aws connection for `to`.", None)
+    to_connection: str | None = attribute(CONNECTION_ID, "Use this ssh or aws connection for `to`.", None)
     move: bool = attribute(BOOLEAN, "Remove each file once its copy is complete.", False)
     skips_if_none: bool = attribute(SKIPS, "Do this if no file is ready.", False, xml_name="ifNone")
     stable_for: timedelta | None = attribute(

@@ -19,6 +19,7 @@ class Dedupe(OneInput):
     """Keeps the first row of each key or, without keys, one of each distinct row."""
 
     tag = "dedupe"
+    icon = "copy-minus"
     example = """
         <table id="orders" name="shop.orders"/>
         <dedupe id="latest" from="orders" keys="customer_id" orderBy="updated_at desc"/>

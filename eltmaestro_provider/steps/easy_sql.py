@@ -52,6 +52,7 @@ class EasySql(Action):
     """Runs an [Easy SQL](easy-sql.md) script, whose inputs are the job's variables."""
 
     tag = "easySql"
+    icon = "scroll-text"
     example = """
         <easySql id="report" file="report.sql"/>
     """

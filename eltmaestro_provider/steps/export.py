@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import EXACT_TEXT, TEXT, choice, one_of
+from eltmaestro_provider.elements.kinds import CONNECTION_ID, EXACT_TEXT, TEXT, choice, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.formats.interface import FileFormat, format_named_by
 from eltmaestro_provider.files.stores.patterns import require_known_scheme
@@ -15,7 +15,7 @@ from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.steps.base.catalog import CatalogOf, Dataset, Unmapped
 from eltmaestro_provider.steps.base.input_rows import InputRows, file_steps, input_reading
 from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, push_down
-from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext, TakesRows
+from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext, StepGroup, TakesRows
 from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.windows.names import VALIDITY
 from eltmaestro_provider.windows.walltime import format_time
@@ -26,6 +26,8 @@ class Export(TakesRows, Action):
     """Writes a step's rows to a file, which appears only when complete. Other jobs find it by `$WM{JOB::STEP}`."""
 
     tag = "export"
+    icon = "file-output"
+    palette_group = StepGroup.LOAD
     example = """
         <table id="orders" name="shop.orders"/>
         <export id="out" from="orders" path="lake/orders/" format="parquet"/>
@@ -33,7 +35,7 @@ class Export(TakesRows, Action):
     path: Text = attribute(
         TEXT, "Replace this file or, if it ends in `/`, add a file to this folder each run.", resolved=Resolved.BY_STEP
     )
-    connection: str | None = attribute(TEXT, "Use this aws connection for S3, or this ssh one for SFTP.", None)
+    connection: str | None = attribute(CONNECTION_ID, "Use this aws connection for S3, or this ssh one for SFTP.", None)
     format: FileFormat | None = attribute(
         choice(FileFormat), "Write this format. By default, the extension decides, and a folder gets `parquet`.", None
     )

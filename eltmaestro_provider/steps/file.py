@@ -10,7 +10,19 @@ from os.path import relpath
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, child
-from eltmaestro_provider.elements.kinds import BOOLEAN, COUNT, DURATION, EXACT_TEXT, NAMES, TEXT, Kind, choice, one_of
+from eltmaestro_provider.elements.kinds import (
+    BOOLEAN,
+    COLUMN_NAME,
+    CONNECTION_ID,
+    COUNT,
+    DURATION,
+    EXACT_TEXT,
+    NAMES,
+    TEXT,
+    Kind,
+    choice,
+    one_of,
+)
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.formats.interface import FileFormat, FileOptions
 from eltmaestro_provider.files.stores.local import LocalStore
@@ -40,7 +52,7 @@ class FileColumn(Element):
     """Sets the type of one column, or tags it."""
 
     tag = "column"
-    name: str = attribute(TEXT, "This is the column's header, or the name to give it in a file without headers.")
+    name: str = attribute(COLUMN_NAME, "This is the column's header, or the name to give it in a file without headers.")
     type: str | None = attribute(SQL_TYPE, "Read it as this SQL type. A value that does not fit is an error.", None)
     tags: tuple[str, ...] = attribute(NAMES, "Give it these tags, such as PII, for a later `<mask>`.", ())
 
@@ -50,6 +62,7 @@ class File(NamesConnection, OffersFiles):
     """Reads [CSV, JSON Lines, Parquet or xlsx files](files.md) from the worker's disk, S3 or SFTP."""
 
     tag = "file"
+    icon = "file-input"
     example = """
         <file id="orders" path="in/orders_*.csv" nullText="NA" newOnly="true" fileNameColumn="origin">
           <column name="zip" type="text"/>
@@ -57,7 +70,7 @@ class File(NamesConnection, OffersFiles):
         <target id="load" from="orders" table="dw.orders" mode="append"/>
     """
     path: Text = attribute(TEXT, "Read this file, glob, or folder that ends in `/`.", resolved=Resolved.BY_STEP)
-    connection: str | None = attribute(TEXT, "Use this aws connection for S3, or this ssh one for SFTP.", None)
+    connection: str | None = attribute(CONNECTION_ID, "Use this aws connection for S3, or this ssh one for SFTP.", None)
     format: FileFormat | None = attribute(
         choice(FileFormat), "Read this format. By default, the file's extension decides.", None
     )

@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.elements.kinds import CONNECTION_ID, TEXT
 from eltmaestro_provider.files.stores.patterns import require_known_scheme
 from eltmaestro_provider.files.stores.readiness import first_finished
 from eltmaestro_provider.sql.writes import Reading
@@ -18,11 +18,12 @@ class FileWatch(Watcher):
     """Waits until a file matches a path."""
 
     tag = "fileWatch"
+    icon = "file-clock"
     example = """
         <fileWatch id="arrived" path="in/orders_*.csv" interval="5m" timeout="2h" onTimeout="skip"/>
     """
     path: Text = attribute(TEXT, "Wait for this file or glob, which may start with `s3://`.", resolved=Resolved.BY_STEP)
-    connection: str | None = attribute(TEXT, "Use this aws connection for S3, or this ssh one for SFTP.", None)
+    connection: str | None = attribute(CONNECTION_ID, "Use this aws connection for S3, or this ssh one for SFTP.", None)
 
     def readings(self, context: StepContext) -> list[Reading]:
         return []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import body
+from eltmaestro_provider.elements.kinds import Holds
 from eltmaestro_provider.sources.ranges import Purpose, Range
 from eltmaestro_provider.sql.trees import Node, select_all
 from eltmaestro_provider.steps.base.row_step import QueryCompiler
@@ -17,12 +18,13 @@ class Filter(OneInput):
     """Keeps the rows that meet a condition."""
 
     tag = "filter"
+    icon = "funnel"
     example = """
         <table id="orders" name="shop.orders"/>
         <filter id="paid" from="orders">status = 'paid'</filter>
         <target id="load" from="paid" table="dw.paid" mode="overwrite"/>
     """
-    condition: Text = body("Write the condition as in a SQL `WHERE` clause.")
+    condition: Text = body("Write the condition as in a SQL `WHERE` clause.", holds=Holds.SQL)
 
     def passed_down(self, context: StepContext, ranges: Sequence[Range]) -> Sequence[Range]:
         from eltmaestro_provider.sql.conditions import column_limits

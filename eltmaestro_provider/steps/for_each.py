@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Resolved, attribute, body, child
-from eltmaestro_provider.elements.kinds import TEXT, choice
+from eltmaestro_provider.elements.kinds import TEXT, Holds, choice
 from eltmaestro_provider.elements.variable_name import VARIABLE_NAME
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.files.stores.local import LocalStore
@@ -50,6 +50,7 @@ class ForEach(NamesConnection, Loop):
     """Runs its `<sql>` or `<shell>` child once for each item. `retries` and `timeout` apply to each."""
 
     tag = "forEach"
+    icon = "repeat"
     example = """
         <forEach id="countries" name="$VAR_COUNTRY">
           select distinct country from shop.customers
@@ -61,7 +62,9 @@ class ForEach(NamesConnection, Loop):
     type: Items = attribute(
         choice(Items), "Take the step's text as a query, a command or a glob.", Items.SQL, resolved=Resolved.AT_PARSE
     )
-    source: Text = body("The items are this query's first column, this command's lines, or this glob's files.")
+    source: Text = body(
+        "The items are this query's first column, this command's lines, or this glob's files.", holds=Holds.SQL
+    )
     sql: EachSql | None = child(EachSql, None)
     shell: EachShell | None = child(EachShell, None)
 

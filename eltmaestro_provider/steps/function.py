@@ -19,6 +19,7 @@ class Function(OneInput):
     """Computes new columns for each row, one for each `<column>` child."""
 
     tag = "function"
+    icon = "square-function"
     example = """
         <table id="orders" name="shop.orders"/>
         <function id="priced" from="orders" keep="true">

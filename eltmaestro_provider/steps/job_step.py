@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body, child
-from eltmaestro_provider.elements.kinds import DURATION, TEXT, Kind, matching, one_of
+from eltmaestro_provider.elements.kinds import DURATION, JOB_FILE, Kind, matching, one_of
 from eltmaestro_provider.elements.variable_name import VARIABLE_NAME
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.action import Action
-from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext
+from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext, StepGroup
 
 _TRIES_UNTIL_COMPLETE = 3
 
@@ -32,12 +32,14 @@ class JobStep(Action):
     """Runs a [child job](jobs.md#child-jobs) as part of this run's batch."""
 
     tag = "jobStep"
+    icon = "workflow"
+    palette_group = StepGroup.CONTROL
     example = """
         <jobStep id="emea" job="region.xml">
           <variable name="$VAR_REGION">EMEA</variable>
         </jobStep>
     """
-    job: str = attribute(TEXT, "Run this job file, relative to the job's folder.", resolved=Resolved.AT_PARSE)
+    job: str = attribute(JOB_FILE, "Run this job file, relative to the job's folder.", resolved=Resolved.AT_PARSE)
     repeat: int | None = attribute(
         matching("[1-9][0-9]{0,5}", "write a number from 1 to 999999", int, "1"),
         "Run the child this many times. With `until`, this is the limit, and the default is 3.",

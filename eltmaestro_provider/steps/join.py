@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Element, attribute, body, child
-from eltmaestro_provider.elements.kinds import choice
+from eltmaestro_provider.elements.kinds import Holds, choice
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.sql.trees import Node, all_of, exists, join, not_, select, star
 from eltmaestro_provider.steps.base.row_step import QueryCompiler
@@ -32,7 +32,9 @@ class On(Element):
 
     tag = "on"
     type: JoinType | None = attribute(choice(JoinType), "This overrides the join's `type` for this input.", None)
-    condition: Text | None = body("Join on this SQL condition, in which the steps' ids are the table names.", None)
+    condition: Text | None = body(
+        "Join on this SQL condition, in which the steps' ids are the table names.", None, holds=Holds.SQL
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,7 @@ class Join(SeveralInputs):
     """Joins steps, with one `<on>` for each after the first. Without `<column>` children, it gives all columns."""
 
     tag = "join"
+    icon = "git-merge"
     example = """
         <table id="orders" name="shop.orders"/>
         <table id="customers" name="shop.customers"/>

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Element, attribute, child
-from eltmaestro_provider.elements.kinds import TEXT, choice
+from eltmaestro_provider.elements.kinds import COLUMN_NAME, choice
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.load.comparing import canonical_text
 from eltmaestro_provider.platforms.base.session import Session
@@ -29,7 +29,7 @@ class MaskedColumn(Element):
     """Names a column to mask or, with `keep`, a tagged column to leave alone."""
 
     tag = "column"
-    name: str = attribute(TEXT, "Mask the column with this name.")
+    name: str = attribute(COLUMN_NAME, "Mask the column with this name.")
     method: Method = attribute(choice(Method), "Mask the values this way. NULL stays NULL.", Method.HASH)
 
 
@@ -38,6 +38,7 @@ class Mask(OneInput):
     """Masks the named columns, and hashes those that come from a column tagged with one of `$DATAMASK_TAGS`."""
 
     tag = "mask"
+    icon = "eye-off"
     example = """
         <table id="customers" name="shop.customers">
           <column name="email" tags="PII"/>

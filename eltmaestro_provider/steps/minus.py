@@ -12,6 +12,7 @@ class Minus(SeveralInputs):
     """Gives the distinct rows of the first input that no other has. Columns match by name, and NULL equals NULL."""
 
     tag = "minus"
+    icon = "squares-subtract"
     example = """
         <table id="orders" name="shop.orders"/>
         <table id="archive" name="shop.old_orders"/>

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.elements.fields import attribute
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, COUNT, EXACT_TEXT, TEXT, one_of
+from eltmaestro_provider.elements.kinds import COLUMN_NAME, COLUMN_NAMES, COUNT, EXACT_TEXT, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.comparing import canonical_text
 from eltmaestro_provider.platforms.base.session import Session
@@ -22,14 +22,15 @@ class Pivot(OneInput):
     """Gives one row for each key, with a column for each distinct value of `on`."""
 
     tag = "pivot"
+    icon = "table-columns-split"
     example = """
         <table id="orders" name="shop.orders"/>
         <pivot id="wide" from="orders" keys="customer_id" on="status" value="cents"/>
         <target id="load" from="wide" table="dw.by_status" mode="overwrite"/>
     """
     keys: tuple[str, ...] = attribute(COLUMN_NAMES, "Give one row for each value of these columns.")
-    on: str = attribute(TEXT, "This column's values name the new columns. NULL gives `null`.")
-    value: str = attribute(TEXT, "This column's values fill the new columns.")
+    on: str = attribute(COLUMN_NAME, "This column's values name the new columns. NULL gives `null`.")
+    value: str = attribute(COLUMN_NAME, "This column's values fill the new columns.")
     aggregate: str | None = attribute(
         one_of({name: name for name in ("sum", "count", "min", "max", "avg")}),
         "Combine a cell's values with this function. The default is `sum` for numbers, and otherwise `max`.",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from eltmaestro_provider.elements.fields import attribute
-from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.elements.kinds import TABLE_NAME
 from eltmaestro_provider.load.load import Load, Mode
 from eltmaestro_provider.load.loader import Prepared, TableLoader, stage_rows
 from eltmaestro_provider.load.publish import publishing_edits
@@ -27,7 +27,7 @@ from eltmaestro_provider.steps.base.commands import sink_of
 from eltmaestro_provider.steps.base.input_rows import InputRows, input_reading
 from eltmaestro_provider.steps.base.publishing import TABLE_DOC
 from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, push_down
-from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext, TakesRows
+from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext, StepGroup, TakesRows
 
 _KEYS = ("job_name", "step_id", "profiled_at", "column_name")
 _LABELS = dict.fromkeys((*_KEYS, "data_type"), "text") | {"profiled_at": "timestamp"}
@@ -56,11 +56,13 @@ class Profile(TakesRows, Action):
     """Adds to a table one row of statistics for each input column. A statistic that cannot be computed is NULL."""
 
     tag = "profile"
+    icon = "chart-column"
+    palette_group = StepGroup.TEST
     example = """
         <table id="orders" name="shop.orders"/>
         <profile id="stats" from="orders" table="dw.profiles"/>
     """
-    table: str = attribute(TEXT, TABLE_DOC)
+    table: str = attribute(TABLE_NAME, TABLE_DOC)
 
     def readings(self, context: StepContext) -> list[Reading]:
         return []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute, body
-from eltmaestro_provider.elements.kinds import NAMES
+from eltmaestro_provider.elements.kinds import Holds
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.sources.ranges import EXTRACT_CONDITION, Extract, Purpose, Range, with_placeholder
 from eltmaestro_provider.sql.dialect import Dialect, TableName
@@ -13,7 +13,7 @@ from eltmaestro_provider.sql.trees import Node, cte, quoted, raw, select_all, ve
 from eltmaestro_provider.steps.base.extracting import Extracting
 from eltmaestro_provider.steps.base.queries import check_query, one_query
 from eltmaestro_provider.steps.base.row_step import QueryCompiler
-from eltmaestro_provider.steps.base.step import RunContext, StepContext
+from eltmaestro_provider.steps.base.step import STEPS, RunContext, StepContext
 from eltmaestro_provider.variables.resolver import Text
 
 
@@ -22,14 +22,17 @@ class Query(Extracting):
     """Gives the rows of a SQL query."""
 
     tag = "query"
+    icon = "text-search"
     example = """
         <table id="orders" name="shop.orders"/>
         <query id="ranked" from="orders">select *, rank() over (order by cents desc) as place from orders</query>
         <target id="load" from="ranked" table="dw.ranked" mode="overwrite"/>
     """
-    sql: Text = body("Write one SELECT. `$EXTRACT_CONDITION` in it stands for the condition of a chunk or a delta.")
+    sql: Text = body(
+        "Write one SELECT. `$EXTRACT_CONDITION` in it stands for the condition of a chunk or a delta.", holds=Holds.SQL
+    )
     sources: tuple[str, ...] = attribute(
-        NAMES, "The query reads these steps as tables, by their ids.", (), resolved=Resolved.NEVER, xml_name="from"
+        STEPS, "The query reads these steps as tables, by their ids.", (), resolved=Resolved.NEVER, xml_name="from"
     )
 
     @property

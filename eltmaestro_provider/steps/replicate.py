@@ -9,7 +9,16 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Element, attribute, child
-from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, NAMES, TEXT, choice, one_of
+from eltmaestro_provider.elements.kinds import (
+    BOOLEAN,
+    COLUMN_NAME,
+    COLUMN_NAMES,
+    CONNECTION_ID,
+    NAMES,
+    TEXT,
+    choice,
+    one_of,
+)
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import EltError, collected, located, suggest
 from eltmaestro_provider.load.load import Deletes, Mode
@@ -23,7 +32,7 @@ from eltmaestro_provider.sql.writes import Effect, QualifiedTable, Reading, Writ
 from eltmaestro_provider.steps.base.action import Loop
 from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.extracting import Partition, open_source
-from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext, TContext
+from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext, StepGroup, TContext
 from eltmaestro_provider.steps.table import Table
 from eltmaestro_provider.steps.target import LOOKBACK, Target
 
@@ -43,7 +52,7 @@ class Refinement(Element):
     mode: Mode | None = attribute(
         _MODES, "Load it this way. The default is `merge`, or `overwrite` without keys.", None
     )
-    delta_column: str | None = attribute(TEXT, "Read only a [delta](extracts.md#deltas) by this column.", None)
+    delta_column: str | None = attribute(COLUMN_NAME, "Read only a [delta](extracts.md#deltas) by this column.", None)
     lookback: Lookback | None = attribute(LOOKBACK, "Start the delta this much earlier, as on a `<target>`.", None)
     deletes: Deletes | None = attribute(choice(Deletes), "This overrides the step's `deletes` for this table.", None)
     backfill: bool | None = attribute(BOOLEAN, "This overrides the step's `backfill` for this table.", None)
@@ -64,6 +73,8 @@ class Replicate(NamesConnection, Loop):
     """Copies the tables of a source's schema, each in a task of its own. New tables and columns are copied too."""
 
     tag = "replicate"
+    icon = "database-backup"
+    palette_group = StepGroup.LOAD
     example = """
         <replicate id="shop" connection="warehouse" schema="shop" into="raw">
           <table name="orders" keys="id" deltaColumn="updated_at"/>
@@ -71,7 +82,7 @@ class Replicate(NamesConnection, Loop):
           <table name="old_orders" exclude="true"/>
         </replicate>
     """
-    connection: str = attribute(TEXT, "Read from this Airflow connection.")
+    connection: str = attribute(CONNECTION_ID, "Read from this Airflow connection.")
     schema: str = attribute(TEXT, "Copy this schema or, in MySQL and ClickHouse, this database.")
     into: str = attribute(TEXT, "Put the copies in this schema.")
     patterns: tuple[str, ...] = attribute(

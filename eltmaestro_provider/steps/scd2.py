@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, TEXT, one_of
+from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAME, COLUMN_NAMES, SQL, TEXT, one_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.load import Load, Mode, Order, Versioning
 from eltmaestro_provider.sql.writes import Effect, Write
@@ -26,7 +26,7 @@ class KeepsVersions(Publishing):
         COLUMN_NAMES, "Only changes in these columns open a version. By default, all do.", ()
     )
     changed_at: str | None = attribute(
-        TEXT, "This column has the time of each change. By default, the run's clock is used.", None
+        COLUMN_NAME, "This column has the time of each change. By default, the run's clock is used.", None
     )
     order_by: tuple[Order, ...] = attribute(ORDER, "Of rows with one key and time, the first in this order wins.", ())
     surrogate_key: str | None = attribute(TEXT, "Add a column of this name, which numbers the versions.", None)
@@ -34,7 +34,7 @@ class KeepsVersions(Publishing):
         one_of({"ignore": False, "close": True}), "Do this with keys that the input lacks.", False, xml_name="deletes"
     )
     delete_when: Text | None = attribute(
-        TEXT, "An input row that meets this SQL condition closes its key.", None, resolved=Resolved.BY_STEP
+        SQL, "An input row that meets this SQL condition closes its key.", None, resolved=Resolved.BY_STEP
     )
     backfill: bool = attribute(BOOLEAN, "With `changedAt`, read all rows once when the input gains a column.", True)
     valid_from: str = attribute(TEXT, "This column gets the time at which a version starts.", "valid_from")
@@ -91,6 +91,7 @@ class Scd2(KeepsVersions):
     """Keeps [every version](history.md) of each key in one table. A change closes the old row and opens a new one."""
 
     tag = "scd2"
+    icon = "layers"
     example = """
         <table id="customers" name="shop.customers"/>
         <scd2 id="history" from="customers" table="dw.customers" keys="id"

@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import attribute, body
-from eltmaestro_provider.elements.kinds import TEXT, VALUES
+from eltmaestro_provider.elements.kinds import CONNECTION_ID, VALUES, Holds
 from eltmaestro_provider.steps.base.action import MAX_WATCHED_ROWS, Watcher
 from eltmaestro_provider.steps.base.commands import CommandFailed, output_lines, resolved_command
 from eltmaestro_provider.steps.base.step import RunContext, StepContext
@@ -15,12 +15,15 @@ class ScriptWatch(Watcher):
     """Waits until a command exits with 0."""
 
     tag = "scriptWatch"
+    icon = "timer"
     example = """
         <scriptWatch id="mounted" interval="30s">test -d in</scriptWatch>
     """
-    command: Text = body("Run this bash command at each look.")
+    command: Text = body("Run this bash command at each look.", holds=Holds.SHELL)
     values: tuple[str, ...] = attribute(VALUES, "It must also print one of these comma-separated values as a line.", ())
-    connection: str | None = attribute(TEXT, "Run the command over this ssh connection, not on the worker.", None)
+    connection: str | None = attribute(
+        CONNECTION_ID, "Run the command over this ssh connection, not on the worker.", None
+    )
 
     def render(self, context: StepContext) -> str:
         return str(resolved_command(context, self.command))

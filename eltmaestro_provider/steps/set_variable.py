@@ -15,7 +15,7 @@ from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.steps.base.catalog import CatalogOf
 from eltmaestro_provider.steps.base.commands import output_lines, resolved_command
 from eltmaestro_provider.steps.base.queries import check_query, inspect_query, query_reading, query_value
-from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext
+from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext, StepGroup
 from eltmaestro_provider.variables.resolver import Text
 from eltmaestro_provider.variables.scope import Value
 
@@ -31,6 +31,8 @@ class SetVariable(NamesConnection, Action):
     """Sets a variable for the steps after it."""
 
     tag = "setVariable"
+    icon = "variable"
+    palette_group = StepGroup.CONTROL
     example = """
         <setVariable id="count" name="$VAR_COUNT" type="sql">select count(*) from shop.orders</setVariable>
         <shell id="say" after="count">echo $VAR_COUNT orders</shell>

@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import attribute, body
-from eltmaestro_provider.elements.kinds import TEXT
+from eltmaestro_provider.elements.kinds import TEXT, Holds
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.steps.base.catalog import CatalogOf
@@ -17,12 +17,13 @@ class Shell(NamesConnection, Action):
     """Runs a command on the worker, in the job's folder."""
 
     tag = "shell"
+    icon = "terminal"
     example = """
         <shell id="note">echo "$JOB_NAME ran at $CURRENT_TIMESTAMP" >> runs.log</shell>
     """
     connection: str | None = None
     """Only `<ssh>` lets a job set this."""
-    command: Text = body("Run this bash command, under `set -euo pipefail`.")
+    command: Text = body("Run this bash command, under `set -euo pipefail`.", holds=Holds.SHELL)
     success_text: str | None = attribute(TEXT, "The step fails unless the output contains this text.", None)
     failure_text: str | None = attribute(TEXT, "The step fails if the output contains this text.", None)
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from eltmaestro_provider.elements.binding import refuse_stray_jinja
 from eltmaestro_provider.elements.fields import attribute, body
-from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT
+from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT, Holds
 from eltmaestro_provider.errors import EltError, Location, located
 from eltmaestro_provider.load.guards import DeleteGuard, require_deletable, require_unique_key
 from eltmaestro_provider.load.rereading import ReplacedValues
@@ -194,13 +194,14 @@ class Sql(SqlAction):
     """Runs a SQL script, in one transaction."""
 
     tag = "sql"
+    icon = "code"
     example = """
         <sql id="prune">
           delete from shop.old_orders where updated_at &lt; '$JOB_CUTOFF_YEAR_START_TS';
           delete from shop.old_orders where status = 'void'
         </sql>
     """
-    script: Text | None = body("Write the statements here, with semicolons between them.", None)
+    script: Text | None = body("Write the statements here, with semicolons between them.", None, holds=Holds.SQL)
     file: str | None = attribute(TEXT, "Read the script from this file, relative to the job's folder.", None)
 
     def check(self, context: StepContext) -> None:

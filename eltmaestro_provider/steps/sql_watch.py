@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import attribute, body
-from eltmaestro_provider.elements.kinds import VALUES
+from eltmaestro_provider.elements.kinds import VALUES, Holds
 from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.steps.base.action import MAX_WATCHED_ROWS, Watcher
 from eltmaestro_provider.steps.base.catalog import CatalogOf
@@ -21,10 +21,11 @@ class SqlWatch(Watcher):
     """Waits until a query's first column holds a wanted value."""
 
     tag = "sqlWatch"
+    icon = "hourglass"
     example = """
         <sqlWatch id="ready" values="paid, sent">select status from shop.orders</sqlWatch>
     """
-    sql: Text = body("Run this SELECT at each look.")
+    sql: Text = body("Run this SELECT at each look.", holds=Holds.SQL)
     values: tuple[str, ...] = attribute(
         VALUES, "Wait for one of these comma-separated values. By default, any but NULL, '', 0 and false will do.", ()
     )

@@ -3,10 +3,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import BOOLEAN, NAMES
+from eltmaestro_provider.elements.kinds import BOOLEAN
 from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.steps.base.action import Action
-from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext
+from eltmaestro_provider.steps.base.step import STEPS, Outcome, RunContext, StepContext, StepGroup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,13 +14,15 @@ class Switch(Action):
     """Handles a failure before it. Steps `after` it run on success, and steps that name it in `onFailure` otherwise."""
 
     tag = "switch"
+    icon = "split"
+    palette_group = StepGroup.CONTROL
     example = """
         <sql id="try">select count(*) from shop.orders</sql>
         <switch id="outcome" after="try"/>
         <shell id="good" after="outcome">echo fine</shell>
         <shell id="bad" onFailure="outcome">echo handled</shell>
     """
-    after: tuple[str, ...] = attribute(NAMES, "Switch on the outcome of these steps.", resolved=Resolved.NEVER)
+    after: tuple[str, ...] = attribute(STEPS, "Switch on the outcome of these steps.", resolved=Resolved.NEVER)
     enabled: bool = attribute(BOOLEAN, "A disabled switch handles nothing.", True, resolved=Resolved.AT_PARSE)
 
     @property

@@ -3,7 +3,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Element, attribute, child
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, NAMES, TEXT
+from eltmaestro_provider.elements.kinds import COLUMN_NAME, COLUMN_NAMES, NAMES, TABLE_NAME
 from eltmaestro_provider.errors import Location, located
 from eltmaestro_provider.sources.ranges import Extract
 from eltmaestro_provider.sql.columns import require_column
@@ -19,7 +19,7 @@ class TaggedColumn(Element):
     """Tags a column for a later `<mask>`. A word of the column's comment in the database does the same."""
 
     tag = "column"
-    name: str = attribute(TEXT, "Tag the column with this name.")
+    name: str = attribute(COLUMN_NAME, "Tag the column with this name.")
     tags: tuple[str, ...] = attribute(NAMES, "Give it these tags, such as PII.")
 
 
@@ -28,11 +28,12 @@ class Table(Extracting):
     """Gives the rows of a table or view."""
 
     tag = "table"
+    icon = "table"
     example = """
         <table id="orders" name="shop.orders"/>
         <target id="load" from="orders" table="dw.orders" mode="overwrite"/>
     """
-    name: str = attribute(TEXT, "Read this table, given as name or schema.name.")
+    name: str = attribute(TABLE_NAME, "Read this table, given as name or schema.name.")
     exclude: tuple[str, ...] = attribute(COLUMN_NAMES, "Leave out these columns.", ())
     columns: tuple[TaggedColumn, ...] = child(TaggedColumn, ())
 

@@ -10,7 +10,16 @@ from decimal import Decimal
 from functools import partial
 
 from eltmaestro_provider.elements.fields import Resolved, attribute
-from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, TEXT, Kind, choice, one_of, parse_duration
+from eltmaestro_provider.elements.kinds import (
+    BOOLEAN,
+    COLUMN_NAME,
+    COLUMN_NAMES,
+    SQL,
+    Kind,
+    choice,
+    one_of,
+    parse_duration,
+)
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.load import Deletes, Load, Mode, Order, Window
 from eltmaestro_provider.load.target.target_run import TargetPlan
@@ -41,6 +50,7 @@ class Target(Publishing):
     """[Loads](loads.md) a step's rows into a table. It stages and tests them, and publishes them in one transaction."""
 
     tag = "target"
+    icon = "database"
     example = """
         <table id="orders" name="shop.orders"/>
         <target id="load" from="orders" table="dw.orders" mode="merge" keys="id"
@@ -53,12 +63,16 @@ class Target(Publishing):
     keys: tuple[str, ...] = attribute(COLUMN_NAMES, "These columns identify a row. A merge needs them.", ())
     order_by: tuple[Order, ...] = attribute(ORDER, "Of rows with the same key, the first in this order wins.", ())
     delete_when: Text | None = attribute(
-        TEXT, "In a merge, an input row that meets this SQL condition deletes its key.", None, resolved=Resolved.BY_STEP
+        SQL, "In a merge, an input row that meets this SQL condition deletes its key.", None, resolved=Resolved.BY_STEP
     )
-    window_column: str | None = attribute(TEXT, "In `window` mode, this column holds each row's date or time.", None)
+    window_column: str | None = attribute(
+        COLUMN_NAME, "In `window` mode, this column holds each row's date or time.", None
+    )
     window: Bounds | None = attribute(one_of(WINDOWS), "Replace this window. The default is `VALIDITY`.", None)
     delta_column: str | None = attribute(
-        TEXT, "Read only rows in which this column is NULL, or at least its highest loaded value less `lookback`.", None
+        COLUMN_NAME,
+        "Read only rows in which this column is NULL, or at least its highest loaded value less `lookback`.",
+        None,
     )
     lookback: Lookback | None = attribute(
         LOOKBACK,

@@ -17,6 +17,7 @@ class Union(SeveralInputs):
     """Gives the rows of all its inputs. Columns match by name."""
 
     tag = "union"
+    icon = "squares-unite"
     example = """
         <table id="orders" name="shop.orders"/>
         <table id="archive" name="shop.old_orders"/>

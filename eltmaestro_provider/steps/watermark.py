@@ -9,7 +9,7 @@ from eltmaestro_provider.sql.markers import marked_in, watermark_name
 from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.state.ledger.writer import checked_mark
 from eltmaestro_provider.steps.base.action import Action
-from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext
+from eltmaestro_provider.steps.base.step import Outcome, RunContext, StepContext, StepGroup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,8 @@ class Watermark(Action):
     """Stores a [watermark](windows.md#watermarks), from which later runs read."""
 
     tag = "watermark"
+    icon = "bookmark"
+    palette_group = StepGroup.CONTROL
     example = """
         <setVariable id="top" name="$VAR_TOP" type="sql" default="0">select max(id) from shop.orders</setVariable>
         <query id="new" after="top">select * from shop.orders where id > $JOB_HIGH_WATERMARK_VALUE</query>

@@ -17,7 +17,7 @@ from eltmaestro_provider.sql.markers import marked_in
 from eltmaestro_provider.sql.writes import Reading, Write
 from eltmaestro_provider.state.ledger.records import TestResult
 from eltmaestro_provider.steps.base.catalog import CatalogOf
-from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, Step, StepContext
+from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, Step, StepContext, StepGroup
 
 MAX_WATCHED_ROWS = 100_000
 _LAST_LOOK = timedelta(minutes=1)
@@ -107,6 +107,7 @@ class Action(Step, ABC):
 class Loop(Action, ABC):
     """A loop's `run` lists its items in the output `items`. Each item then gets its own task and checkpoint."""
 
+    palette_group = StepGroup.CONTROL
     parallel: int = attribute(PARALLEL, "Work on at most this many items at once.", 4, resolved=Resolved.AT_PARSE)
 
     @property
@@ -136,6 +137,7 @@ class OnTimeout(StrEnum):
 class Watcher(NamesConnection, Action):
     """A watcher waits for something. A subclass defines `look`, and the task frees its worker between looks."""
 
+    palette_group = StepGroup.CONTROL
     is_timed = False
     interval: timedelta = attribute(DURATION, "Wait this long between looks.", timedelta(minutes=1))
     timeout: timedelta = attribute(DURATION, "Give up after this long.", timedelta(hours=1))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from eltmaestro_provider.elements.fields import Element, attribute, body, child
-from eltmaestro_provider.elements.kinds import PARALLEL, TEXT, matching
+from eltmaestro_provider.elements.kinds import COLUMN_NAME, PARALLEL, Holds, matching
 from eltmaestro_provider.errors import EltError, Location, located
 from eltmaestro_provider.platforms.base.functions import standard_literal
 from eltmaestro_provider.platforms.base.refusals import DatabaseError
@@ -33,7 +33,7 @@ class Where(Element):
     """Defines one chunk. A row goes to the first chunk whose condition it meets, or else to an extra, last chunk."""
 
     tag = "where"
-    condition: Text = body("The chunk has the rows that meet this SQL condition.")
+    condition: Text = body("The chunk has the rows that meet this SQL condition.", holds=Holds.SQL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,9 @@ class Partition(Element):
     """Reads another database in [chunks](extracts.md#chunks), several at once. A retry keeps the finished chunks."""
 
     tag = "partition"
-    column: str | None = attribute(TEXT, "Split the rows by ranges of this column, which should have an index.", None)
+    column: str | None = attribute(
+        COLUMN_NAME, "Split the rows by ranges of this column, which should have an index.", None
+    )
     size: int | None = attribute(
         SIZE, "Put about this many rows in a chunk. The default is a million, or 1/64 of all if that is more.", None
     )

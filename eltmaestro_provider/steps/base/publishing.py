@@ -14,7 +14,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.elements.fields import attribute, child
-from eltmaestro_provider.elements.kinds import BOOLEAN, TEXT
+from eltmaestro_provider.elements.kinds import BOOLEAN, CONNECTION_ID, TABLE_NAME
 from eltmaestro_provider.errors import EltError, Location, collected, located
 from eltmaestro_provider.load.load import Load, Mode, Versioning, Window
 from eltmaestro_provider.load.loader import preview_staging
@@ -42,7 +42,15 @@ from eltmaestro_provider.steps.base.commands import sink_of
 from eltmaestro_provider.steps.base.input_rows import InputRows, OffersFiles, incremental_files, tidying
 from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, push_down, row_step
 from eltmaestro_provider.steps.base.row_tests import Test
-from eltmaestro_provider.steps.base.step import CONNECTION_DOC, Caution, Outcome, RunContext, StepContext, TakesRows
+from eltmaestro_provider.steps.base.step import (
+    CONNECTION_DOC,
+    Caution,
+    Outcome,
+    RunContext,
+    StepContext,
+    StepGroup,
+    TakesRows,
+)
 
 if TYPE_CHECKING:
     from eltmaestro_provider.sources.streams import ExtractSource
@@ -55,11 +63,14 @@ TABLE_DOC = "Write to this table, given as name or schema.name. It is created if
 class Publishing(TakesRows, Action, ABC):
     """A step of this kind loads its input into a table. A subclass must define `load` and `writes`."""
 
-    table: str = attribute(TEXT, TABLE_DOC)
-    connection: str | None = attribute(TEXT, CONNECTION_DOC, None)
+    palette_group = StepGroup.LOAD
+    table: str = attribute(TABLE_NAME, TABLE_DOC)
+    connection: str | None = attribute(CONNECTION_ID, CONNECTION_DOC, None)
     widen: bool = attribute(BOOLEAN, "Widen a column to fit the input even if no load created that column.", False)
     vacuum: bool = attribute(BOOLEAN, "Run `$QUERY_VACUUM` after the load.", False)
-    quarantine: str | None = attribute(TEXT, "Put rows that fail any test in this table, and publish the rest.", None)
+    quarantine: str | None = attribute(
+        TABLE_NAME, "Put rows that fail any test in this table, and publish the rest.", None
+    )
     tests: tuple[Test, ...] = child(Test, ())
 
     @property

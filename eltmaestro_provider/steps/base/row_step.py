@@ -29,7 +29,7 @@ from eltmaestro_provider.sql.script import split_script
 from eltmaestro_provider.sql.trees import Node, Sql, as_col, col, cols, quoted, relation, select, select_all, verbatim
 from eltmaestro_provider.steps.base.catalog import Dataset, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.commands import shown_load, sink_of
-from eltmaestro_provider.steps.base.step import RunContext, Step, StepContext
+from eltmaestro_provider.steps.base.step import RunContext, Step, StepContext, StepGroup
 from eltmaestro_provider.variables.resolver import Text
 
 T = TypeVar("T")
@@ -62,6 +62,8 @@ class RowStep(Step, ABC):
     A subclass must define `select`. A transform derives from `OneInput` or `SeveralInputs`. A source outside the
     database derives from this class, defines `row_source`, and returns `compiler.from_row_source(...)` from `select`.
     """
+
+    palette_group = StepGroup.SOURCE
 
     @abstractmethod
     def select(self, compiler: QueryCompiler) -> Sql:

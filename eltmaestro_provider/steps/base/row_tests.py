@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Element, attribute, body
-from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TEXT, VALUES, choice
+from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TABLE_NAME, TEXT, VALUES, Holds, choice
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.quality.row_tests import RowTest, repeats
 from eltmaestro_provider.platforms.base.platform import Platform
@@ -41,10 +41,12 @@ class Test(Element):
     name: str | None = attribute(TEXT, "Record the test under this name, not by its type and columns.", None)
     columns: tuple[str, ...] = attribute(COLUMN_NAMES, "Test these columns. A `condition` test takes none.", ())
     values: tuple[str, ...] = attribute(VALUES, "For `accepted`, list the allowed values, with commas between.", ())
-    table: str | None = attribute(TEXT, "For `references`, name the table that must hold the values.", None)
-    to: tuple[str, ...] = attribute(COLUMN_NAMES, "For `references`, name that table's columns if they differ.", ())
-    quarantine: str | None = attribute(TEXT, "Put the failing rows in this table, and publish the rest.", None)
-    condition: Text | None = body("For `condition`, write SQL that no row may make false.", None)
+    table: str | None = attribute(TABLE_NAME, "For `references`, name the table that must hold the values.", None)
+    to: tuple[str, ...] = attribute(
+        COLUMN_NAMES.holding(Holds.TEXT), "For `references`, name that table's columns if they differ.", ()
+    )
+    quarantine: str | None = attribute(TABLE_NAME, "Put the failing rows in this table, and publish the rest.", None)
+    condition: Text | None = body("For `condition`, write SQL that no row may make false.", None, holds=Holds.SQL)
 
     @property
     def title(self) -> str:

@@ -18,7 +18,17 @@ from typing import Any, ClassVar, Self, TypeVar
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute
-from eltmaestro_provider.elements.kinds import BOOLEAN, COUNT, DURATION, NAMES, TEXT, matching, one_of
+from eltmaestro_provider.elements.kinds import (
+    BOOLEAN,
+    CONNECTION_ID,
+    COUNT,
+    DURATION,
+    NAMES,
+    TEXT,
+    Holds,
+    matching,
+    one_of,
+)
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.stores.store import Store
 from eltmaestro_provider.load.services import LoadReport, LoadServices, RunWindow, TaskConnections
@@ -39,6 +49,8 @@ from eltmaestro_provider.variables.scope import Layer, Value
 from eltmaestro_provider.windows.walltime import parse_timestamp
 
 STEP_ID = matching("[A-Za-z0-9][A-Za-z0-9_\\-]{0,99}", "use up to 100 letters, digits, _ and -, from a letter or digit")
+STEP = STEP_ID.holding(Holds.STEP)
+STEPS = NAMES.holding(Holds.STEPS)
 ALLOWS_DUPLICATES = one_of({"refuse": False, "allow": True})
 SKIPS = one_of({"fail": False, "skip": True})
 CONNECTION_DOC = "Use this Airflow connection in place of the job's own."
@@ -94,9 +106,9 @@ class Step(Element):
     id: str = attribute(STEP_ID, "This names the step in the job, in Airflow and in the ledger.", resolved=_FIXED)
     label: str | None = attribute(TEXT, "Airflow shows this name in place of the id.", None)
     enabled: bool = attribute(BOOLEAN, "If false, the step is left out. Once enabled, it catches up.", True)
-    after: tuple[str, ...] = attribute(NAMES, "Run when all of these steps have completed.", (), resolved=_FIXED)
+    after: tuple[str, ...] = attribute(STEPS, "Run when all of these steps have completed.", (), resolved=_FIXED)
     on_failure: tuple[str, ...] = attribute(
-        NAMES, "Run when one of these steps, or a step before it, has failed.", (), resolved=_FIXED
+        STEPS, "Run when one of these steps, or a step before it, has failed.", (), resolved=_FIXED
     )
     continue_on_failure: bool = attribute(
         BOOLEAN, "Let later steps run after a failure. The run still fails.", False, resolved=_SHAPING
@@ -142,7 +154,7 @@ class Step(Element):
 class NamesConnection(Element):
     """This mixin adds `connection=`. Put it before the step's base class."""
 
-    connection: str | None = attribute(TEXT, CONNECTION_DOC, None)
+    connection: str | None = attribute(CONNECTION_ID, CONNECTION_DOC, None)
 
     @property
     def connections(self) -> tuple[str, ...]:
@@ -153,7 +165,7 @@ class NamesConnection(Element):
 class TakesRows(Element):
     """This mixin adds `from=`, for one input. Put it before the step's base class."""
 
-    source: str = attribute(STEP_ID, "Take the rows of the step with this id.", resolved=_FIXED, xml_name="from")
+    source: str = attribute(STEP, "Take the rows of the step with this id.", resolved=_FIXED, xml_name="from")
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from eltmaestro_provider.elements.fields import Element, Resolved, attribute, body
-from eltmaestro_provider.elements.kinds import NAMES, TEXT, Kind, matching
+from eltmaestro_provider.elements.kinds import COLUMN_NAME, Holds, Kind, matching
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.load.load import Order
 from eltmaestro_provider.sql.columns import NUMBERS, TIMES, Column, Family, match_column
 from eltmaestro_provider.sql.trees import Node, as_col, raw, select
 from eltmaestro_provider.steps.base.row_step import QueryCompiler, RowStep
-from eltmaestro_provider.steps.base.step import StepContext, TakesRows
+from eltmaestro_provider.steps.base.step import STEPS, StepContext, StepGroup, TakesRows
 from eltmaestro_provider.variables.resolver import Text
 
 SQL_TYPE = matching(
@@ -34,7 +34,8 @@ def _parse_order(text: str) -> tuple[Order, ...]:
     )
 
 
-ORDER = Kind(_parse_order)
+# An order is edited as the SQL of an ORDER BY, since a plain list of columns would take `desc` for a name.
+ORDER = Kind(_parse_order, holds=Holds.SQL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +43,11 @@ class OutputColumn(Element):
     """Adds a column to the step's rows."""
 
     tag = "column"
-    name: str = attribute(TEXT, "The column gets this name.")
+    name: str = attribute(COLUMN_NAME, "The column gets this name.")
     type: str | None = attribute(SQL_TYPE, "Cast it to this SQL type, which may round but cuts no text.", None)
-    expression: Text | None = body("This SQL computes it. By default, it is the input's column of that name.", None)
+    expression: Text | None = body(
+        "This SQL computes it. By default, it is the input's column of that name.", None, holds=Holds.SQL
+    )
 
     def item(self, compiler: QueryCompiler, input_ids: Sequence[str]) -> Node:
         """Return the column's entry in a select list."""
@@ -77,13 +80,16 @@ class OneInput(TakesRows, RowStep, ABC):
         return select_all(compiler.relation(self.source))
     """
 
+    palette_group = StepGroup.TRANSFORM
+
 
 @dataclass(frozen=True, kw_only=True)
 class SeveralInputs(RowStep, ABC):
     """Derive from this for a transform with two or more inputs, whose ids are `self.sources`."""
 
+    palette_group = StepGroup.TRANSFORM
     sources: tuple[str, ...] = attribute(
-        NAMES, "Take the rows of these steps, two or more.", resolved=Resolved.NEVER, xml_name="from"
+        STEPS, "Take the rows of these steps, two or more.", resolved=Resolved.NEVER, xml_name="from"
     )
 
     @property
