@@ -7,7 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from eltmaestro_provider.elements.fields import Element, attribute, body, child
-from eltmaestro_provider.elements.kinds import BOOLEAN, COLUMN_NAMES, COUNT, DURATION, TEXT, Kind, choice, matching
+from eltmaestro_provider.elements.kinds import (
+    BOOLEAN,
+    COLUMN_NAME,
+    COLUMN_NAMES,
+    COMMAND,
+    CONNECTION_ID,
+    COUNT,
+    DURATION,
+    SQL,
+    TABLE_NAME,
+    TEXT,
+    Holds,
+    Kind,
+    choice,
+    matching,
+)
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.base import rewrites
 from eltmaestro_provider.platforms.base.bulk_loader import BulkLoader
@@ -31,7 +46,7 @@ from eltmaestro_provider.sql.lexer import SqlSyntax
 from eltmaestro_provider.sql.writes import QualifiedTable, Reading
 from eltmaestro_provider.steps.base.action import Action, Watcher
 from eltmaestro_provider.steps.base.row_step import QueryCompiler, RowStep
-from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext
+from eltmaestro_provider.steps.base.step import NamesConnection, Outcome, RunContext, StepContext, StepGroup
 from eltmaestro_provider.steps.base.transform import OneInput, SeveralInputs
 from eltmaestro_provider.steps.sql import SqlAction
 from eltmaestro_provider.variables.resolver import Text
@@ -42,14 +57,15 @@ if TYPE_CHECKING:
     from eltmaestro_provider.platforms.dbapi.load import DbapiLoader
 
 __all__ = [
-    "BOOLEAN", "COLUMN_NAMES", "COUNT", "DURATION", "STANDARD_TYPES", "TEXT", "Action", "Adapter", "BatchStream",
-    "BulkLoader", "Capabilities", "Catalog", "Column", "Connection", "Database", "DatabaseError", "DbapiAdapter",
-    "DbapiCatalog", "DbapiConnection", "DbapiFunctions", "DbapiLoader", "DbapiPlatform", "DbapiResult", "DriverFloor",
-    "Element", "EltError", "Family", "Functions", "Kind", "LetterCase", "NamesConnection", "OneInput", "Outcome",
-    "Platform", "PlatformSource", "Postgres", "Publisher", "QualifiedTable", "QueryCompiler", "Reading", "Replacement",
-    "RowStep", "RunContext", "SessionRequest", "SeveralInputs", "Source", "SqlAction", "SqlSyntax", "Staging",
-    "StepContext", "Storage", "Stream", "TableName", "Text", "Transactions", "Watcher", "attribute", "body", "child",
-    "choice", "matching", "rewrites", "trees",
+    "BOOLEAN", "COLUMN_NAME", "COLUMN_NAMES", "COMMAND", "CONNECTION_ID", "COUNT", "DURATION", "SQL", "STANDARD_TYPES",
+    "TABLE_NAME", "TEXT", "Action", "Adapter", "BatchStream", "BulkLoader", "Capabilities", "Catalog", "Column",
+    "Connection", "Database", "DatabaseError", "DbapiAdapter", "DbapiCatalog", "DbapiConnection", "DbapiFunctions",
+    "DbapiLoader", "DbapiPlatform", "DbapiResult", "DriverFloor", "Element", "EltError", "Family", "Functions", "Holds",
+    "Kind", "LetterCase", "NamesConnection", "OneInput", "Outcome", "Platform", "PlatformSource", "Postgres",
+    "Publisher", "QualifiedTable", "QueryCompiler", "Reading", "Replacement", "RowStep", "RunContext", "SessionRequest",
+    "SeveralInputs", "Source", "SqlAction", "SqlSyntax", "Staging", "StepContext", "StepGroup", "Storage", "Stream",
+    "TableName", "Text", "Transactions", "Watcher", "attribute", "body", "child", "choice", "matching", "rewrites",
+    "trees",
 ]  # fmt: skip
 
 # Extensions are imported whenever a DAG is parsed, so the classes that need pyarrow are imported only on request.

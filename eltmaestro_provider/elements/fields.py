@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Hashable
 from dataclasses import MISSING, dataclass, field
+from datetime import timedelta
 from enum import Enum, auto
 from functools import cache
 from typing import Any, ClassVar, cast
@@ -53,6 +54,8 @@ class Element:
     tag: ClassVar[str]
     example: ClassVar[str] = ""
     """The reference page shows this XML, and a test runs it."""
+    refused: ClassVar[tuple[str, ...]] = ()
+    """The class inherits these attributes, but its check refuses them, so its form leaves them out."""
     node: Node = field(repr=False, compare=False)
     deferred: frozenset[str] = frozenset()
     """These fields hold a stand-in, because only a run knows their value."""
@@ -99,6 +102,16 @@ def fields_by_place(element: type[Element], *places: Placement) -> dict[str, Fie
 
 def body_field(element: type[Element]) -> Field | None:
     return next(iter(fields_by_place(element, Placement.BODY).values()), None)
+
+
+def default_text(element: type[Element], spec: Field) -> str:
+    """Return a field's default as a job would write it. It is empty if there is none, or it has no such spelling."""
+    value = next(item.default for item in dataclasses.fields(element) if item.name == spec.name)
+    if spelt := next((choice for choice in spec.kind.choices if spec.kind.parse(choice) == value), None):
+        return spelt
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():g}s"
+    return str(value) if isinstance(value, str | int) and not isinstance(value, bool | Enum) else ""
 
 
 @cache

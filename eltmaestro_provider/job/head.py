@@ -146,7 +146,6 @@ class Head(Element):
     """An ELT job."""
 
     tag = "job"
-    jinja: bool | None = attribute(BOOLEAN, "Render the steps' texts with Jinja first.", None, resolved=_FIXED)
     job_name: JobName = child(JobName)
     job_type: Platform = leaf(Kind(platform_named, choices=tuple(all_platforms())), "The platform, such as POSTGRES.")
     platform_id: str | None = leaf(
@@ -165,3 +164,4 @@ class Head(Element):
     comments: tuple[str, ...] = leaf(Kind(str.strip), "A free-form note.", (), xml_name="comment")
     service_notes: tuple[str, ...] = leaf(Kind(str.strip), "A note for those on call.", (), xml_name="serviceNote")
     service_urls: tuple[str, ...] = leaf(TEXT, "A link to a runbook or dashboard.", (), xml_name="serviceUrl")
+    jinja: bool | None = attribute(BOOLEAN, "Render the steps' texts with Jinja first.", None, resolved=_FIXED)

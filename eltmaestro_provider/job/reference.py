@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 from collections.abc import Collection, Iterator
-from datetime import timedelta
-from enum import Enum
 from xml.etree.ElementTree import Element as Xml
 from xml.etree.ElementTree import SubElement, indent, tostring
 
-from eltmaestro_provider.elements.fields import Element, Field, Placement, Resolved, body_field, fields_by_place
+from eltmaestro_provider.elements.fields import (
+    Element,
+    Field,
+    Placement,
+    Resolved,
+    body_field,
+    default_text,
+    fields_by_place,
+)
 from eltmaestro_provider.elements.kinds import in_any_case
 from eltmaestro_provider.job.head import Head
 from eltmaestro_provider.steps.base.registry import all_steps
@@ -26,7 +31,7 @@ _VARIABLE_OR_JINJA = r".*([$]|[{][{%]).*"
 _ANY_NUMBER = {"minOccurs": "0", "maxOccurs": "unbounded"}
 
 
-def _listed_steps() -> list[type[Step]]:
+def listed_steps() -> list[type[Step]]:
     return [step for _, step in sorted(all_steps().items()) if step.listed]
 
 
@@ -35,7 +40,7 @@ def job_schema() -> str:
     head_elements = schema.element(schema.root, Head)
     steps = _annotate(SubElement(head_elements, "xs:element", name="steps"), "What the job does.")
     choice = SubElement(SubElement(steps, "xs:complexType"), "xs:choice", maxOccurs="unbounded")
-    for step in _listed_steps():
+    for step in listed_steps():
         schema.element(choice, step)
     unique = SubElement(steps, "xs:unique", name="stepId")
     SubElement(unique, "xs:selector", xpath="*")
@@ -101,7 +106,7 @@ def reference_page() -> str:
     parts = [_INTRODUCTION, *_section(Head, "##", described), "## Every step", _table(Step, list(common))]
     for title, gives_rows in (("Steps that give rows", True), ("Steps that act", False)):
         parts.append(f"## {title}")
-        for step in _listed_steps():
+        for step in listed_steps():
             if issubclass(step, RowStep) is gives_rows:
                 parts += _section(step, "###", described, common)
     return "\n\n".join(parts) + "\n"
@@ -124,7 +129,6 @@ def _section(
 
 
 def _table(element: type[Element], specs: list[Field]) -> str:
-    defaults = {field.name: field.default for field in dataclasses.fields(element)}
     rows = ["| Name | Meaning | Default |", "|---|---|---|"]
     for spec in specs:
         spellings = {Placement.ATTRIBUTE: f"`{spec.xml_name}`", Placement.BODY: "text"}
@@ -135,19 +139,10 @@ def _table(element: type[Element], specs: list[Field]) -> str:
             meaning += f" Values: {', '.join(f'`{choice}`' for choice in choices)}."
         if spec.many:
             meaning += " May repeat."
-        cells = (f"**{name}**" if spec.required else name, meaning, _default(spec, defaults))
+        default = default_text(element, spec)
+        cells = (f"**{name}**" if spec.required else name, meaning, default and f"`{default}`")
         rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)
-
-
-def _default(spec: Field, defaults: dict[str, object]) -> str:
-    value = defaults[spec.name]
-    spelt = next((choice for choice in spec.kind.choices if spec.kind.parse(choice) == value), None)
-    if spelt is None and isinstance(value, timedelta):
-        spelt = f"{value.total_seconds():g}s"
-    elif spelt is None and isinstance(value, str | int) and not isinstance(value, bool | Enum):
-        spelt = str(value)
-    return f"`{spelt}`" if spelt else ""
 
 
 if __name__ == "__main__":

@@ -56,6 +56,8 @@ class ControlTest(Action):
           <actual>select count(*) from shop.customers</actual>
         </controlTest>
     """
+    expected: Expected | None = child(Expected, None)
+    actual: Actual = child(Actual)
     type: Comparison = attribute(
         choice(Comparison),
         "Compare the actual value with the expected one this way. `metric` only records it.",
@@ -67,8 +69,6 @@ class ControlTest(Action):
     group: str | None = attribute(
         TEXT, "Report the result in this group, such as sales/emea.", None, resolved=Resolved.AT_PARSE
     )
-    expected: Expected | None = child(Expected, None)
-    actual: Actual = child(Actual)
 
     @property
     def _sides(self) -> list[Actual]:

@@ -35,6 +35,7 @@ class Items(StrEnum):
 class EachSql(Sql):
     """Runs this script for each item."""
 
+    refused = _LOOPS_OWN
     id: str = attribute(TEXT, "A step inside `<forEach>` needs no id.", "", resolved=Resolved.NEVER)
 
 
@@ -42,6 +43,7 @@ class EachSql(Sql):
 class EachShell(Shell):
     """Runs this command for each item."""
 
+    refused = _LOOPS_OWN
     id: str = attribute(TEXT, "A step inside `<forEach>` needs no id.", "", resolved=Resolved.NEVER)
 
 
@@ -98,7 +100,7 @@ class ForEach(NamesConnection, Loop):
         self._listing(context)
         work = self.work
         with located(work.where):
-            for name in set(_LOOPS_OWN).intersection(work.node.attributes):
+            for name in set(work.refused).intersection(work.node.attributes):
                 raise EltError(f"{name} has no effect inside <forEach>", "move it to <forEach>")
             work.check(context)
 
