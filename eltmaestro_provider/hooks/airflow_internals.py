@@ -9,6 +9,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -96,6 +97,32 @@ def use_metadata_db() -> None:
     """Let a command find the connections and Variables in Airflow's database, as Airflow's CLI does. A task may not."""
     if _metadata_db_exists():
         os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+
+
+def stored_connection_ids() -> list[str]:
+    """List the connections in Airflow's database, for a command. There are none if it is missing or not set up."""
+    if not _metadata_db_exists():
+        return []
+    from airflow.models.connection import Connection
+    from airflow.utils.session import create_session
+
+    try:
+        with create_session(scoped=False) as session:
+            return list(session.scalars(sa.select(Connection.conn_id)))
+    except sa.exc.DBAPIError:
+        return []
+
+
+def hook_class_of(conn_type: str) -> type | None:
+    """Return the class of a connection type's hook, if a provider has one. Building the hook might connect."""
+    from airflow.sdk.providers_manager_runtime import ProvidersManagerTaskRuntime
+
+    try:
+        found = ProvidersManagerTaskRuntime().hooks.get(conn_type)
+        hook_class: type | None = resolve_name(found.hook_class_name) if found else None
+    except ImportError:
+        return None
+    return hook_class
 
 
 def dag_run_state(dag_id: str, run_id: str) -> str | None:

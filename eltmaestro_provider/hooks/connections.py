@@ -28,7 +28,18 @@ _ENCODING_REMEDY = (
 )
 
 
+def environment_connection_ids() -> set[str]:
+    return {name.removeprefix(_PREFIX).lower() for name in os.environ if name.startswith(_PREFIX)} - {""}
+
+
 def find_connection(conn_id: str) -> Connection | None:
+    """Return the connection or None, and mask its secrets from now on."""
+    if connection := look_up_connection(conn_id):
+        note_connection(connection)
+    return connection
+
+
+def look_up_connection(conn_id: str) -> Connection | None:
     """Return the connection or None, but refuse an environment variable for it that cannot be parsed.
 
     Airflow would pass over such a variable, and then find no connection or another of the same id.
@@ -46,7 +57,6 @@ def find_connection(conn_id: str) -> Connection | None:
         if text:
             raise EltError(f"{unreadable}: Airflow cannot parse it", "correct its URI or JSON") from None
         return None
-    note_connection(connection)
     return connection
 
 

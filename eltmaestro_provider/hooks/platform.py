@@ -43,7 +43,7 @@ from eltmaestro_provider.platforms.registry import (
 )
 from eltmaestro_provider.run.tasks.execution import masking_errors
 
-_PLATFORM = "platform"
+PLATFORM_EXTRA = "platform"
 """This extra tells apart the platforms that share a type of connection."""
 
 
@@ -80,11 +80,11 @@ class PlatformHook(BaseHook):
 
     def platform(self, conn_id: str) -> Platform:
         connection = self.connection(conn_id)
-        return platform_for_connection(conn_id, connection.conn_type or "", connection.extra_dejson.get(_PLATFORM))
+        return platform_for_connection(conn_id, connection.conn_type or "", connection.extra_dejson.get(PLATFORM_EXTRA))
 
     def dialect(self, conn_id: str) -> Database:
         connection = self.connection(conn_id)
-        return dialect_for_connection(connection.conn_type or "", connection.extra_dejson.get(_PLATFORM))
+        return dialect_for_connection(connection.conn_type or "", connection.extra_dejson.get(PLATFORM_EXTRA))
 
     def open_source(self, conn_id: str | None, dialect: Database, zone: ZoneInfo, cancellation: Cancellation) -> Source:
         hook = self.provider_hook(conn_id, dialect)
@@ -168,9 +168,9 @@ def provider_hook(connection: Connection, hook_class: str | None = None) -> Any:
 
     If it were left to look the connection up and failed, DuckDB's hook would open an empty database.
     """
-    if _PLATFORM in (extra := connection.extra_dejson):  # Hooks pass what they do not know on to their drivers.
+    if PLATFORM_EXTRA in (extra := connection.extra_dejson):  # Hooks pass what they do not know on to their drivers.
         connection = copy.copy(connection)
-        connection.extra = json.dumps({key: value for key, value in extra.items() if key != _PLATFORM})
+        connection.extra = json.dumps({key: value for key, value in extra.items() if key != PLATFORM_EXTRA})
     hook = resolve_name(hook_class)(connection.conn_id) if hook_class else connection.get_hook()
     hook.get_connection = lambda conn_id: connection
     return hook

@@ -16,6 +16,14 @@ def assert_finds_views(session, schema, view="recent", table="orders"):
     assert list(found) == asked[:1]
     assert table in found[asked[0]].lower()
     assert session.catalog.view_definitions([]) == {}
+    assert_can_be_browsed(session.as_source(), asked[0].schema, asked[:2])
+
+
+def assert_can_be_browsed(source, schema, tables):
+    schemas = source.schema_names()
+    assert schema in schemas and not {"information_schema", "system"}.intersection(map(str.lower, schemas))
+    assert set(tables) <= set(source.tables_and_views(schema))
+    assert all(source.columns(table) for table in tables)
 
 
 def assert_resolves_names(session):

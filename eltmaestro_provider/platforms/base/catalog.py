@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 from eltmaestro_provider.platforms.base.connection import Connection
 from eltmaestro_provider.sql.columns import Column
@@ -40,6 +41,15 @@ class TableRules:
 
 
 class Catalog(ABC):
+    """The three queries serve only the designer. Their defaults suit any platform that has an information schema."""
+
+    all_schemas_query: ClassVar[str] = "SELECT SCHEMA_NAME FROM INFORMATION_SCHEMA.SCHEMATA"
+    tables_and_views_query: ClassVar[str] = (
+        "SELECT TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = {schema}"
+    )
+    functions_query: ClassVar[str | None] = None
+    """This query gives the name of each function that is meant for users and, if it can, a short signature."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection, self.platform = connection, connection.platform
 
@@ -106,6 +116,19 @@ class Catalog(ABC):
         """Return the current database and schema."""
         database, schema = self.connection.fetch("SELECT current_database(), current_schema()")[0]
         return database, schema or ""
+
+    def schema_names(self) -> list[str]:
+        """List the schemas of the connection's database, without the platform's own."""
+        names = (row[0] for row in self.connection.fetch(self.all_schemas_query))
+        return [name for name in names if name.lower() != "information_schema"]
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        query = self.tables_and_views_query.format(schema=self.platform.literal(schema))
+        return [TableName(name, schema) for (name,) in self.connection.fetch(query)]
+
+    def functions(self) -> list[tuple[str, str]]:
+        rows = self.connection.fetch(self.functions_query) if self.functions_query else []
+        return [(name, "".join(filter(None, signature))) for name, *signature in rows]
 
     def _schema_of(self, table: TableName) -> str:
         """Return the schema that a name without one refers to, or that such a table would be created in."""

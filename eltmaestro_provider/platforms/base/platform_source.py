@@ -119,6 +119,22 @@ class PlatformSource(Source):
     def comments(self, table: TableName) -> dict[str, str]:
         return self.catalog.comments(table)
 
+    def schema_names(self) -> list[str]:
+        return self.catalog.schema_names()
+
+    def default_schema(self) -> str:
+        return self.catalog.default_schema
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        return self.catalog.tables_and_views(schema)
+
+    def columns(self, table: TableName) -> list[Column]:
+        """The catalog's own list would lack the columns that cannot be written."""
+        return self.connection.describe(f"SELECT * FROM {self.dialect.table(table)}")
+
+    def functions(self) -> list[tuple[str, str]]:
+        return self.catalog.functions()
+
 
 def _scalar(text: str | None, column: Column) -> Scalar | None:
     if text is None or (column.family is Family.TIMESTAMP and _NANOSECONDS.search(text)):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from eltmaestro_provider.platforms.base.refusals import DatabaseError
 from eltmaestro_provider.platforms.base.writers import Writers
+from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.sql.dialect import Dialect, TableName
 
 if TYPE_CHECKING:
@@ -106,3 +107,25 @@ class Source(ABC):
     def written_since(self, table: TableName, mark: str) -> str | None:
         """Return a condition that holds for every row written after that snapshot, if the database has one."""
         return None
+
+    # What a person who browses the database is shown.
+
+    def schema_names(self) -> list[str]:
+        """List the schemas, without the database's own."""
+        return []
+
+    def default_schema(self) -> str:
+        """Return the schema in which a name without one is found, if there is one."""
+        return ""
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        return [TableName(name, schema) for name in self.table_names(schema)]
+
+    def columns(self, table: TableName) -> list[Column]:
+        """Return the columns of a table or view, with the database's names for their types where it tells them."""
+        outline = self.stream(f"SELECT * FROM {self.dialect.table(table)}").outline
+        return [Column(field.name, str(field.type)) for field in outline]
+
+    def functions(self) -> list[tuple[str, str]]:
+        """Return the name and the signature of each overload of each function, if the database lists them."""
+        return []

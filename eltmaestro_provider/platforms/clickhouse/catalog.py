@@ -114,6 +114,11 @@ class ClickHouseCatalog(Catalog):
     """This catalog reports no primary key, since ClickHouse's only orders a table's rows, and many may share one."""
 
     connection: ClickHouseConnection
+    all_schemas_query = "SELECT name FROM system.databases WHERE name <> 'system'"
+    tables_and_views_query = (
+        "SELECT name FROM system.tables WHERE database = {schema} AND NOT startsWith(name, '.inner')"
+    )
+    functions_query = r"SELECT name, extract(syntax, '\\([^\\n]*') FROM system.functions"
 
     def row_of(self, table: TableName, name_column: str = "table") -> str:
         """Return a condition for the table's rows in a system table."""

@@ -51,6 +51,24 @@ class DuckDBAdapter(Adapter):
 
 
 class DuckDBCatalog(Catalog):
+    all_schemas_query = """SELECT schema_name FROM duckdb_schemas()
+        WHERE database_name = current_database() AND schema_name <> 'pg_catalog'"""
+    tables_and_views_query = """SELECT table_name FROM information_schema.tables
+        WHERE table_catalog = current_database() AND lower(table_schema) = lower({schema})"""
+    # A parameter that has no name is called col0 or the like, and its type says more.
+    functions_query = """
+        SELECT function_name, '(' || concat_ws(', ', nullif(array_to_string(list_transform(parameters,
+            lambda name, n: if(name SIMILAR TO 'col[0-9]+', parameter_types[n], name)), ', '), ''),
+            if(varargs IS NULL, NULL, '...')) || ')' || coalesce(' -> ' || return_type, '')
+        FROM duckdb_functions() WHERE function_type <> 'pragma' AND schema_name <> 'pg_catalog'
+            AND NOT regexp_matches(function_name, '^(duckdb|icu_collate|pragma|test)_')"""
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        """DuckDB refuses a name of two parts if the first could be a schema or a database."""
+        is_ambiguous = self.platform.comparable_name(schema) in self._databases
+        database = self._first_names[0] if is_ambiguous else None
+        return [TableName(table.name, schema, database) for table in super().tables_and_views(schema)]
+
     def _is(self, table: TableName, column: str = "table_name") -> str:
         literal = self.platform.literal
         database = literal(table.database) if table.database else "current_database()"

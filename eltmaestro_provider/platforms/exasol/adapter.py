@@ -94,6 +94,9 @@ class ExasolCatalog(DbapiCatalog):
             AND c.CONSTRAINT_TYPE = 'PRIMARY KEY' AND c.CONSTRAINT_ENABLED ORDER BY k.ORDINAL_POSITION"""
     views_query = """SELECT VIEW_NAME, VIEW_TEXT FROM SYS.EXA_ALL_VIEWS
         WHERE VIEW_SCHEMA = {schema} AND VIEW_NAME IN ({table})"""
+    all_schemas_query = "SELECT SCHEMA_NAME FROM SYS.EXA_SCHEMAS"
+    tables_and_views_query = """SELECT TABLE_NAME FROM SYS.EXA_ALL_TABLES WHERE TABLE_SCHEMA = {schema}
+        UNION ALL SELECT VIEW_NAME FROM SYS.EXA_ALL_VIEWS WHERE VIEW_SCHEMA = {schema}"""
 
     def is_plain_table(self, table: TableName) -> bool:
         return bool(self._look_up(self.tables_query + " AND TABLE_NAME = {table}", table))

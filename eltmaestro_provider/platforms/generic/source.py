@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -27,10 +28,16 @@ from eltmaestro_provider.platforms.base.results import ARROW_INSTANT, ARROW_WALL
 from eltmaestro_provider.platforms.base.source import Scalar, Source
 from eltmaestro_provider.platforms.base.task_services import SessionRequest
 from eltmaestro_provider.platforms.generic.client import ConnectedDialect, GenericClient, stored_name
+from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.sql.dialect import TableName
 
 _SAMPLE_ROWS = 1000
 _FETCH_ROWS = 100
+_SYSTEM_SCHEMA = re.compile(
+    r"information_schema|performance_schema|pg_catalog|sys|system|guest"
+    r"|db_(?:owner|\w+admin|backupoperator|(?:deny)?data(?:reader|writer))",  # SQL Server has one for each fixed role.
+    re.IGNORECASE,
+)
 _SQLGLOT_DIALECTS = {"`": "mysql", "[": "tsql"}
 # The first class that matches wins, so a subclass comes before its base.
 _TYPES: dict[type, pa.DataType] = {
@@ -151,6 +158,30 @@ class GenericSource(Source):
     def table_names(self, schema: str) -> list[str]:
         with self._client.catalog() as catalog:
             return sorted(stored_name(catalog.dialect, name) for name in catalog.get_table_names(schema))
+
+    def schema_names(self) -> list[str]:
+        with self._client.catalog() as catalog:
+            names = filterfalse(_SYSTEM_SCHEMA.fullmatch, catalog.get_schema_names())
+            return [stored_name(catalog.dialect, name) for name in names]
+
+    def default_schema(self) -> str:
+        with self._client.catalog() as catalog:
+            name = catalog.default_schema_name
+            return stored_name(catalog.dialect, name) if name else ""
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        with self._client.catalog() as catalog:
+            names = set(catalog.get_table_names(schema))
+            for list_views in (catalog.get_view_names, catalog.get_materialized_view_names):
+                with suppress(NotImplementedError):
+                    names.update(list_views(schema))
+            return [TableName(stored_name(catalog.dialect, name), schema) for name in names]
+
+    def columns(self, table: TableName) -> list[Column]:
+        if not (engine := self._client.engine):
+            return super().columns(table)
+        columns = ((stored_name(engine.dialect, each["name"]), each["type"]) for each in self._columns(table))
+        return [Column(name, "" if isinstance(kind, sa.types.NullType) else str(kind)) for name, kind in columns]
 
     def primary_key(self, table: TableName) -> list[str]:
         with self._client.catalog() as catalog:

@@ -27,6 +27,7 @@ from eltmaestro_provider.platforms.base.source import Scalar, Source
 from eltmaestro_provider.platforms.base.task_services import SessionRequest
 from eltmaestro_provider.platforms.base.writers import Writers, names_in
 from eltmaestro_provider.platforms.mysql.client import MySqlClient, MySqlWriters
+from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.sql.dialect import Dialect, TableName
 from eltmaestro_provider.sql.script import in_parentheses
 
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _EXACT = "/* exact */"  # This precedes a literal that means the same in every session zone.
 _WALL_TIME = re.compile(rf"(?<!{re.escape(_EXACT)})'(\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d)?)")
+_SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")
 _EPOCH_YEAR = 1970
 _INTEGERS = {
     FIELD_TYPE.TINY: (pa.int8(), pa.uint8()),
@@ -165,6 +167,20 @@ class MySqlSource(Source):
     def table_names(self, schema: str) -> list[str]:
         tables = self._client.fetch(f"SHOW FULL TABLES FROM {self.dialect.quote(schema)}")
         return sorted(name for name, kind in tables if kind in ("BASE TABLE", "SYSTEM VERSIONED"))
+
+    def schema_names(self) -> list[str]:
+        return [name for (name,) in self._client.fetch("SHOW DATABASES") if name not in _SYSTEM_SCHEMAS]
+
+    def default_schema(self) -> str:
+        return self._client.fetch("SELECT DATABASE()")[0][0] or ""
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        tables = self._client.fetch(f"SHOW TABLES FROM {self.dialect.quote(schema)}")
+        return [TableName(name, schema) for (name,) in tables]
+
+    def columns(self, table: TableName) -> list[Column]:
+        columns = self._client.records(f"SHOW COLUMNS FROM {self.dialect.table(table)}")
+        return [Column(column["Field"], column["Type"]) for column in columns]
 
     def primary_key(self, table: TableName) -> list[str]:
         key = self._client.fetch(f"SHOW KEYS FROM {self.dialect.table(table)} WHERE Key_name = 'PRIMARY'")

@@ -19,6 +19,12 @@ _TEMPORARY_SCHEMA = re.compile(r"pg_temp_\d+")
 class SearchPathCatalog(Catalog):
     """A name without a schema means the first table of that name on the search path."""
 
+    # The information schema lacks materialized views, and before PostgreSQL 9.4 the schemas that others own.
+    all_schemas_query = """SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_'
+        AND nspname NOT IN ('catalog_history', 'gp_toolkit') AND has_schema_privilege(nspname, 'USAGE')"""
+    tables_and_views_query = f"""SELECT relname FROM {_RELATIONS}
+        WHERE nspname = {{schema}} AND relkind IN ('r', 'p', 'v', 'm', 'f')"""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._found_schemas: dict[str, str] = {}
@@ -62,6 +68,16 @@ class WireCatalog(SearchPathCatalog):
     """These queries are valid from PostgreSQL 9.4 on."""
 
     platform: FamilyPlatform
+    # Most of pg_proc implements operators, types, casts and indexes, which only its types and comments tell.
+    functions_query = """
+        SELECT proname, '(' || pg_get_function_identity_arguments(p.oid) || ') -> ' || format_type(prorettype, NULL)
+        FROM pg_proc AS p
+        LEFT JOIN pg_description ON objoid = p.oid AND classoid = CAST('pg_proc' AS regclass)
+        WHERE pg_function_is_visible(p.oid) AND proname !~ '^(pg_|binary_upgrade_|has_.*_privilege$)'
+          AND format_type(prorettype, NULL) || ' ' || oidvectortypes(proargtypes) !~ 'internal|cstring|trigger|handler'
+          AND COALESCE(description, '') !~ ('^(implementation of|I/O|aggregate .*function|less-equal-greater|hash$'
+              || '|deprecated|larger of|smaller of|window RANGE)|[(]internal[)]|support')
+          AND p.oid NOT IN (SELECT castfunc FROM pg_cast UNION ALL SELECT CAST(amproc AS oid) FROM pg_amproc)"""
 
     def _oid(self, table: TableName) -> str:
         return oid_of(self.platform, table)

@@ -140,6 +140,8 @@ def layout_of(described: Iterable[tuple[Any, ...]]) -> SparkLayout:
 
 class SparkCatalog(Catalog):
     connection: SparkConnection
+    all_schemas_query = "SHOW SCHEMAS"
+    functions_query = "SHOW FUNCTIONS"
 
     def __init__(self, connection: SparkConnection) -> None:
         super().__init__(connection)
@@ -170,6 +172,9 @@ class SparkCatalog(Catalog):
         """The names include those of views."""
         found = self.connection.rows_if_there(f"SHOW TABLES IN {self.platform.quote(schema)} LIKE '{like}'")
         return [name for _, name, is_temporary in found if not is_temporary]
+
+    def tables_and_views(self, schema: str) -> list[TableName]:
+        return [TableName(name, schema) for name in self.table_names(schema)]
 
     def current_names(self) -> tuple[str, str]:
         catalog, schema = self.connection.fetch("SELECT current_catalog(), current_schema()")[0]

@@ -144,6 +144,9 @@ class SynapseCatalog(DbapiCatalog):
     views_query = """SELECT v.name, m.definition FROM sys.views AS v JOIN sys.schemas AS s ON s.schema_id = v.schema_id
         LEFT JOIN sys.sql_modules AS m ON m.object_id = v.object_id
         WHERE s.name = {schema} AND v.name IN ({table})"""
+    # Each fixed role has a schema, and their ids start at 16384.
+    all_schemas_query = """SELECT name FROM sys.schemas
+        WHERE name NOT IN ('guest', 'sys', 'sysdiag') AND schema_id NOT BETWEEN 16384 AND 16399"""
 
     def table_rules(self, table: TableName) -> TableRules:
         """A pool has identity columns, and no computed ones."""

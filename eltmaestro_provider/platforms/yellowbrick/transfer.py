@@ -51,5 +51,8 @@ class YellowbrickSource(WireSource):
                     self._take_snapshot()
             raise
 
+    def schema_names(self) -> list[str]:
+        return [name for name in super().schema_names() if name != "sys"]
+
     def table_names(self, schema: str) -> list[str]:
         return sorted(self.catalog.table_names(schema))
