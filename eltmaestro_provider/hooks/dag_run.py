@@ -58,6 +58,7 @@ def invocation_of(context: Context, **extras: Any) -> Invocation:
         conf=conf_of(context),
         render_jinja=partial(_render_jinja, context),
         attempt=context["ti"].max_tries,  # Airflow raises it on a clear, and keeps it on a retry.
+        try_number=context["ti"].try_number,
         checkout=_checkout_of(getattr(context["ti"], "bundle_instance", None)),
         **extras,
     )

@@ -86,6 +86,7 @@ class Invocation:
     render_jinja: RenderJinja
     attempt: int = 0
     """This stays the same across retries, and rises each time that a person clears the task."""
+    try_number: int | None = None
     cancellation: Cancellation = field(default_factory=Cancellation)
     checkout: Checkout | None = None
     show: Callable[[str], None] = lambda text: None

@@ -43,6 +43,18 @@ def this_worker() -> str:
     return f"{socket.gethostname()} {os.getpid()} {psutil.Process().create_time():.2f}"
 
 
+def has_worker_ended(worker: str) -> bool:
+    """Tell whether a process that `this_worker` identified is gone. Of one on another machine, that is never known."""
+    machine, pid, started = worker.rsplit(" ", 2)
+    if machine != socket.gethostname():
+        return False
+    try:
+        process = psutil.Process(int(pid))
+        return bool(process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - float(started)) > 2)
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
 def try_name(run_uuid: str, start_event: int) -> str:
     return f"{run_uuid} {start_event}"
 

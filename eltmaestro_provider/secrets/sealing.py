@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.secrets.finding import secrets_in
-from eltmaestro_provider.secrets.masking import Secrets
+from eltmaestro_provider.secrets.masking import MASK, Secrets
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -77,6 +77,10 @@ class Sealer:
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
         return AESSIV(hmac.digest(b"eltmaestro sealed values", self.mask_key().encode(), "sha512"))
+
+
+def shown_if_unsealed(stored: str) -> str:
+    return MASK if stored.startswith(_SEALED) else stored
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -1,230 +1,250 @@
-"""Lays out a job's steps and arrows as boxes and curves, with what one run made of each step."""
+"""A `Diagram` says what to draw of a job: its steps and arrows, with what a run or an edit made of each step.
+
+The canvas in the browser takes it as JSON, and `svg.py` draws it for the command line.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from graphlib import TopologicalSorter
-from itertools import pairwise
-from statistics import fmean
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
+from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import collected
+from eltmaestro_provider.files.decoding import decode_leniently
+from eltmaestro_provider.job.loader import MAX_JOB_DEPTH, step_nodes
 from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.job.plan import MAX_STEPS
+from eltmaestro_provider.job.snapshot import Change, Snapshot, element_lines
 from eltmaestro_provider.job.tables.table_order import with_table_order
-from eltmaestro_provider.state.ledger.records import StepRecord
-from eltmaestro_provider.state.ledger.report_reader import worst_status
-from eltmaestro_provider.steps.base.step import Step
-from eltmaestro_provider.ui import words
+from eltmaestro_provider.state.ledger.records import Run
+from eltmaestro_provider.state.ledger.report_reader import ReportReader
+from eltmaestro_provider.steps.base.registry import all_steps
+from eltmaestro_provider.steps.base.row_step import RowStep
+from eltmaestro_provider.steps.base.step import Step, StepGroup
+from eltmaestro_provider.steps.job_step import JobStep
+from eltmaestro_provider.ui.step_states import MOST_LISTED, StepState, StepStates
 
-BOX_WIDTH, BOX_HEIGHT = 172, 62
-_COLUMN, _ROW, _MARGIN = 216, 80, 12
-_NAME_LENGTH, _LINE_LENGTH = 19, 26
-_SUBJECTS = ("table", "name", "path", "job", "file")
-# An arrow gets a lane through the columns that it skips. Without a limit, lanes would grow with the square of the size.
-_LONGEST_LANE = 8
-_LANE_HEIGHT = 0.3
+SUBJECTS = ("table", "name", "path", "job", "file", "schema")
+"""A step's subject is the first of these attributes that it has."""
 
-# A slot in a column holds a step, or a piece of a lane: the arrow's two ends, and the column.
-_Slot = str | tuple[str, str, int]
+
+class ArrowKind(StrEnum):
+    ROWS = "rows"
+    AFTER = "after"
+    FAILURE = "failure"
+    INFERRED = "inferred"
+
+
+_ARROW_ATTRIBUTES = {
+    "from": ArrowKind.ROWS,
+    "changed": ArrowKind.ROWS,
+    "after": ArrowKind.AFTER,
+    "onFailure": ArrowKind.FAILURE,
+}
 
 
 @dataclass(frozen=True)
-class Box:
-    id: str
-    x: int
-    y: int
+class Arrow:
+    source: str
+    target: str
+    kind: ArrowKind
+
+
+@dataclass(frozen=True)
+class GraphStep:
+    key: str
+    """The key is `load`, or `child.load` in a child job, or `loop[orders]` for a loop's item."""
     name: str
-    about: str
-    result: str
-    state: str
-    tasks: Sequence[str]
-    """The step's own task, or the tasks into whose queries it is compiled."""
-    is_compiled: bool
-    hint: str
+    tag: str
+    subject: str
+    icon: str
+    group: StepGroup
+    gives_rows: bool
+    state: StepState
+    result: str = ""
+    tasks: list[str] = field(default_factory=list)
+    """These are the keys of the step's own task, or of the tasks into whose queries it is compiled."""
+    change: Change | None = None
+    inner: Diagram | None = None
+    """This holds a child job's steps, or a loop's items."""
 
 
 @dataclass(frozen=True)
 class Diagram:
-    title: str
-    width: int
-    height: int
-    boxes: Sequence[Box]
-    arrows: Sequence[tuple[str, str]]
-    """Each has its kind and its SVG path."""
+    steps: list[GraphStep]
+    arrows: list[Arrow]
 
 
-class GridPosition(NamedTuple):
-    column: int
-    row: float
+def diagram_of(job: Job, ledger: ReportReader | None = None, run: Run | None = None) -> Diagram:
+    """Return the job's diagram, with the states of a run if one is given.
 
-
-@dataclass(frozen=True)
-class DiagramLayout:
-    places: Mapping[str, GridPosition]
-    lanes: Mapping[tuple[str, str], Sequence[GridPosition]]
-    """The places that an arrow passes through, by the steps at its two ends."""
-
-
-def tasks_by_step(job: Job) -> dict[str, list[str]]:
-    tasks: dict[str, list[str]] = defaultdict(list)
-    for task in job.plan.tasks.values():
-        for step in task.steps:
-            tasks[step.id].append(task.id)
-    return tasks
-
-
-def draw_without_run(job: Job) -> Diagram:
-    """Draw the job in the order that its tables give. If they form a circle, draw it as it is written."""
-    with collected([]):
+    For a run, pass the job of its `Call`, which has the order that the run found. Only Airflow can tell that a DAG run
+    has ended without its last task, so a caller that knows this should pass the run as TERMINATED.
+    """
+    if ledger and run:
+        return _of_states(StepStates.of_run(job, ledger, run), "")
+    with collected([]):  # If the tables form a circle, the job is drawn as it is written.
         job = with_table_order(job)
-    return draw(job, {})
+    return _of_states(StepStates(job), "")
 
 
-def draw(job: Job, records: Mapping[str, StepRecord], changes: Mapping[str, str] | None = None) -> Diagram:
-    """Draw the job. Steps are coloured by their records or, with `changes`, by how they differ from a version."""
-    layout = lay_out({step.id: [other for other, _ in _arrows_into(job, step)] for step in job.steps})
-    tasks, changes = tasks_by_step(job), changes or {}
-    boxes = [_box(step, layout.places[step.id], tasks[step.id], records, changes.get(step.id)) for step in job.steps]
-    arrows = [
-        (kind, _curve(layout.places[other], layout.lanes.get((other, step.id), ()), layout.places[step.id]))
-        for step in job.steps
-        for other, kind in _arrows_into(job, step)
-    ]
-    lowest = max(_corner(place)[1] for places in (layout.places.values(), *layout.lanes.values()) for place in places)
-    width = max(box.x for box in boxes) + BOX_WIDTH + _MARGIN
-    return Diagram(job.name, width, lowest + BOX_HEIGHT + _MARGIN, boxes, arrows)
+def _of_states(states: StepStates, prefix: str) -> Diagram:
+    job, steps = states.job, []
+    for step in job.steps:
+        state, result = states.of_step(step)
+        drawn = _as_written(prefix + step.id, step.node, type(step))
+        drawn = replace(drawn, name=step.label) if step.label else drawn
+        if step.id in job.children:
+            inner: Diagram | None = _of_states(states.of_child(step.id), f"{drawn.key}.")
+        else:
+            inner = _of_items(states, step, drawn, prefix)
+        tasks = [prefix + task_id for task_id in states.tasks_by_step[step.id]]
+        steps.append(replace(drawn, state=state, result=result, tasks=tasks, inner=inner))
+    arrows = [Arrow(prefix + other, prefix + step.id, kind) for step in job.steps for other, kind in _into(job, step)]
+    return Diagram(steps, arrows)
 
 
-def _arrows_into(job: Job, step: Step) -> Iterator[tuple[str, str]]:
+def _of_items(states: StepStates, step: Step, loop: GraphStep, prefix: str) -> Diagram | None:
+    steps = []
+    for item in (states.items_of(step) or [])[:MOST_LISTED]:
+        key, (state, result) = prefix + item.id, states.of_task(item.id)
+        steps.append(replace(loop, key=key, name=item.name, subject="", state=state, result=result, tasks=[key]))
+    return Diagram(steps, []) if steps else None
+
+
+def _into(job: Job, step: Step) -> Iterator[tuple[str, ArrowKind]]:
     awaited = job.plan.tasks[step.id].awaits if step.id in job.plan.tasks else ()
-    by_kind = {"rows": step.inputs, "after": step.after, "failure": step.on_failure, "inferred": awaited}
-    for kind, others in by_kind.items():
+    for kind, others in zip(ArrowKind, (step.inputs, step.after, step.on_failure, awaited), strict=True):
         yield from ((other, kind) for other in dict.fromkeys(others))
 
 
-def _corner(place: GridPosition) -> tuple[int, int]:
-    return _MARGIN + place.column * _COLUMN, round(_MARGIN + place.row * _ROW)
+def _as_written(key: str, node: Node, kind: type[Step]) -> GraphStep:
+    attributes = node.attributes
+    return GraphStep(
+        key=key,
+        name=attributes.get("label", "").strip() or attributes.get("id", "").strip(),
+        tag=node.tag,
+        subject=next(filter(None, (attributes.get(name, "").strip() for name in SUBJECTS)), ""),
+        icon=kind.icon,
+        group=kind.palette_group,
+        gives_rows=issubclass(kind, RowStep),
+        state=StepState.DISABLED if attributes.get("enabled", "").strip().lower() == "false" else StepState.IDLE,
+    )
 
 
-def _curve(start: GridPosition, lane: Sequence[GridPosition], end: GridPosition) -> str:
-    x, y = _corner(start)
-    x, y = x + BOX_WIDTH, y + BOX_HEIGHT // 2
-    path = [f"M{x} {y}"]
-    for place in (*lane, end):
-        left, top = _corner(place)
-        middle, level = (x + left) // 2, top + BOX_HEIGHT // 2
-        path.append(f"C{middle} {y} {middle} {level} {left} {level}")
-        x, y = left + BOX_WIDTH, level
-        if place is not end:
-            path.append(f"H{x}")
-    return "".join(path)
+def diagram_of_changes(old: Snapshot, new: Snapshot) -> Diagram:
+    """Return the new version's steps and the removed ones, each with its change.
 
-
-def _box(
-    step: Step, place: GridPosition, tasks: list[str], records: Mapping[str, StepRecord], change: str | None
-) -> Box:
-    is_compiled = tasks != [step.id]
-    subject = next(filter(None, map(step.node.attributes.get, _SUBJECTS)), "")
-    about = f"{step.tag} {subject}".strip()
-    known = [records[task] for task in tasks if task in records]
-    status = worst_status(record.status for record in known)
-    disabled = "disabled" if step.is_switched_off else ""
-    state = status.lower() if status else disabled or "idle"
-    if is_compiled:
-        result = f"compiled into {tasks[0] if len(tasks) == 1 else words.counted(len(tasks), 'task')}"
-    else:
-        result = words.result(known[0]) if known else disabled
-    name = step.label or step.id
-    lines = (words.cut(name, _NAME_LENGTH), words.cut(about, _LINE_LENGTH), words.cut(change or result, _LINE_LENGTH))
-    hint = "; ".join(filter(None, (name, about, status, result)))
-    return Box(step.id, *_corner(place), *lines, change or state, tasks, is_compiled, hint)
-
-
-def lay_out(inputs: Mapping[str, Sequence[str]]) -> DiagramLayout:
-    """Place an acyclic graph in columns, from left to right, in time that grows with its size.
-
-    Parts that no arrow joins lie below each other, in the order given.
+    Only the XML is read, so either version may have faults. This raises only if a main file is malformed.
     """
-    columns = _assign_columns(inputs)
-    places: dict[str, GridPosition] = {}
-    lanes: dict[tuple[str, str], list[GridPosition]] = defaultdict(list)
-    top = 0.0
-    for part in _connected_parts(inputs):
-        slots = _place_slots({name: inputs[name] for name in part}, columns)
-        shift = top - min(place.row for place in slots.values())
-        for slot, (column, row) in slots.items():
-            if isinstance(slot, str):
-                places[slot] = GridPosition(column, row + shift)
-            else:
-                lanes[slot[:2]].append(GridPosition(column, row + shift))
-        top = max(place.row for place in slots.values()) + shift + 1
-    return DiagramLayout(places, lanes)
+    before, after = (_WrittenJob.read(each.without_secrets, each.main_file) for each in (old, new))
+    return _Comparer().diagram(before, after, "")
 
 
-def _assign_columns(inputs: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    columns: dict[str, int] = {}
-    for name in TopologicalSorter(inputs).static_order():
-        columns[name] = max((columns[other] + 1 for other in inputs[name]), default=0)
-    # A step with no input stands next to the first that needs it.
-    nearest: dict[str, int] = {}
-    for name, others in inputs.items():
-        for other in others:
-            if not inputs[other]:
-                nearest[other] = min(columns[name] - 1, nearest.get(other, columns[name]))
-    return columns | nearest
+@dataclass(frozen=True)
+class _WrittenJob:
+    """This is one job file of a version. Of several steps with one id it has the first, and none that lacks an id."""
+
+    snapshot: Snapshot
+    files: tuple[str, ...]
+    """These are the files of the jobs that lead to this one, and then its own."""
+    steps: Mapping[str, Node]
+    settings: Sequence[Sequence[str]]
+
+    @classmethod
+    def read(cls, snapshot: Snapshot, *files: str) -> _WrittenJob:
+        root = snapshot.root(files[-1])
+        steps: dict[str, Node] = {}
+        for node in step_nodes(root):
+            if step_id := node.attributes.get("id", "").strip():
+                steps.setdefault(step_id, node)
+        settings = sorted(element_lines(node) for node in root.children if node.tag != "steps")
+        return cls(snapshot, files, steps, settings)
+
+    def content_of(self, step_id: str) -> list[list[str]]:
+        """Return what makes up a step: its element, and the text of each file that it names, except a child job's."""
+        node = self.steps[step_id]
+        files = () if _calls_job(node) else self._named_files(node)
+        return [element_lines(node), *(decode_leniently(self.snapshot.contents[name]).splitlines() for name in files)]
+
+    def child_of(self, step_id: str) -> _WrittenJob | None:
+        node = self.steps[step_id]
+        for name in self._named_files(node) if _calls_job(node) and len(self.files) < MAX_JOB_DEPTH else ():
+            if name not in self.files:
+                with collected([]):
+                    return self.read(self.snapshot, *self.files, name)
+        return None
+
+    def _named_files(self, node: Node) -> Iterator[str]:
+        return (name for _, name in self.snapshot.named_by(self.files[-1], node))
+
+    def arrows(self) -> Iterator[Arrow]:
+        for step_id, node in self.steps.items():
+            for attribute, kind in _ARROW_ATTRIBUTES.items():
+                yield from (Arrow(other, step_id, kind) for other in _ids_in(node, attribute))
 
 
-def _connected_parts(inputs: Mapping[str, Sequence[str]]) -> list[list[str]]:
-    neighbours = {name: list(others) for name, others in inputs.items()}
-    for name, others in inputs.items():
-        for other in others:
-            neighbours[other].append(name)
-    first_of: dict[str, str] = {}
-    parts: dict[str, list[str]] = defaultdict(list)
-    for name in inputs:
-        pending = [name]
-        while pending:
-            if (member := pending.pop()) not in first_of:
-                first_of[member] = name
-                pending += neighbours[member]
-        parts[first_of[name]].append(name)
-    return list(parts.values())
+class _Comparer:
+    # Children that each call the next one twice would otherwise double the work at every level.
+    _steps_left = 2 * MAX_STEPS
+
+    def diagram(self, old: _WrittenJob | None, new: _WrittenJob | None, prefix: str) -> Diagram:
+        before, after = (job.steps if job else {} for job in (old, new))
+        self._steps_left -= max(len(before), len(after), 1)
+        present_id = _present_ids(before, after)
+        former_id = {present: former for former, present in present_id.items()}
+        removed = [step_id for step_id in before if step_id not in present_id]
+        steps = [self._step(old, former_id.get(step_id), new, step_id, prefix) for step_id in after]
+        steps += [self._step(old, step_id, None, None, prefix) for step_id in removed]
+        arrows = list(new.arrows() if new else ())
+        for arrow in old.arrows() if old else ():
+            if arrow.source in before and not (arrow.source in present_id and arrow.target in present_id):
+                source, target = (present_id.get(end, end) for end in (arrow.source, arrow.target))
+                arrows.append(Arrow(source, target, arrow.kind))
+        return Diagram(steps, _drawable(arrows, {*after, *removed}, prefix))
+
+    def _step(
+        self, old: _WrittenJob | None, old_id: str | None, new: _WrittenJob | None, new_id: str | None, prefix: str
+    ) -> GraphStep:
+        sides = [(job, step_id) for job, step_id in ((old, old_id), (new, new_id)) if job and step_id]
+        job, step_id = sides[-1]
+        node = job.steps[step_id]
+        drawn = _as_written(prefix + step_id, node, all_steps().get(node.tag, Step))
+        may_unfold = _calls_job(node) and self._steps_left > 0
+        old_child = old.child_of(old_id) if may_unfold and old and old_id else None
+        new_child = new.child_of(new_id) if may_unfold and new and new_id else None
+        # If the new version's child cannot be read, nothing tells that its steps were removed.
+        has_inner = new_child if new_id else old_child
+        inner = self.diagram(old_child, new_child, f"{drawn.key}.") if has_inner else None
+        if len(sides) == 1:
+            return replace(drawn, change=Change.ADDED if new_id else Change.REMOVED, inner=inner)
+        is_changed = (
+            sides[0][0].content_of(sides[0][1]) != job.content_of(step_id)
+            or (old_child and old_child.settings) != (new_child and new_child.settings)
+            or (inner is not None and any(each.change for each in inner.steps))
+        )
+        return replace(drawn, change=Change.CHANGED if is_changed else None, inner=inner)
 
 
-def _place_slots(inputs: Mapping[str, Sequence[str]], columns: Mapping[str, int]) -> dict[_Slot, GridPosition]:
-    by_column: dict[int, list[_Slot]] = defaultdict(list)
-    before: dict[_Slot, list[_Slot]] = defaultdict(list)
-    after: dict[_Slot, list[_Slot]] = defaultdict(list)
-    for name, others in inputs.items():
-        by_column[columns[name]].append(name)
-        for other in dict.fromkeys(others):
-            skipped = range(columns[other] + 1, columns[name])
-            lane = [(other, name, column) for column in skipped] if len(skipped) <= _LONGEST_LANE else []
-            for slot in lane:
-                by_column[slot[2]].append(slot)
-            chain: list[_Slot] = [other, *lane, name]
-            for earlier, later in pairwise(chain):
-                before[later].append(earlier)
-                after[earlier].append(later)
-    order = sorted(by_column)
-    rows = {slot: float(row) for slots in by_column.values() for row, slot in enumerate(slots)}
-    # Three sweeps, to the right, the left and the right, move each slot towards the mean row of its neighbours.
-    for neighbours, sweep in ((before, order), (after, order[::-1]), (before, order)):
-        for column in sweep:
-            wanted = {slot: fmean(rows[other] for other in neighbours[slot] or [slot]) for slot in by_column[column]}
-            rows |= _spread(wanted)
-    return {slot: GridPosition(column, rows[slot]) for column in order for slot in by_column[column]}
+def _present_ids(before: Mapping[str, Node], after: Mapping[str, Node]) -> dict[str, str]:
+    """Map the id of each step that both versions have to its id in the new one, which `formerly` may have changed."""
+    present = {step_id: step_id for step_id in before if step_id in after}
+    for step_id, node in after.items():
+        formers = (former for former in _ids_in(node, "formerly") if former in before and former not in present)
+        if step_id not in before and (former := next(formers, None)):
+            present[former] = step_id
+    return present
 
 
-def _spread(wanted: Mapping[_Slot, float]) -> dict[_Slot, float]:
-    """Return rows that are as near to the wanted ones as they can be without an overlap."""
-    rows: dict[_Slot, float] = {}
-    free = float("-inf")
-    for slot in sorted(wanted, key=wanted.__getitem__):
-        half = (1 if isinstance(slot, str) else _LANE_HEIGHT) / 2
-        rows[slot] = max(wanted[slot], free + half)
-        free = rows[slot] + half
-    drift = fmean(rows[slot] - wanted[slot] for slot in rows)
-    return {slot: row - drift for slot, row in rows.items()}
+def _drawable(arrows: Iterable[Arrow], ids: set[str], prefix: str) -> list[Arrow]:
+    joining = (arrow for arrow in arrows if arrow.source in ids and arrow.source != arrow.target)
+    return [Arrow(prefix + arrow.source, prefix + arrow.target, arrow.kind) for arrow in dict.fromkeys(joining)]
+
+
+def _ids_in(node: Node, attribute: str) -> list[str]:
+    return node.attributes.get(attribute, "").replace(",", " ").split()
+
+
+def _calls_job(node: Node) -> bool:
+    return issubclass(all_steps().get(node.tag, Step), JobStep)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from eltmaestro_provider.hooks.ledger import read_ledger
 from eltmaestro_provider.hooks.settings import read_site
-from eltmaestro_provider.ui.diagram import lay_out
 from eltmaestro_provider.ui.run_timeline import TimelineContext, timeline
+from eltmaestro_provider.ui.svg import lay_out
 from eltmaestro_provider.windows.names import VALIDITY
 from tests.support.world import DAILY, START
 

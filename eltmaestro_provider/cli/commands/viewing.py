@@ -24,15 +24,15 @@ from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.loader import load_job, load_setup
 from eltmaestro_provider.job.model import Setup
 from eltmaestro_provider.job.site import Site
-from eltmaestro_provider.job.snapshot import Difference, Snapshot, differences
+from eltmaestro_provider.job.snapshot import Difference, Snapshot, differences, job_without_secrets
 from eltmaestro_provider.project.discovery import job_files
 from eltmaestro_provider.project.folder_checks import CheckedFile, broken_jobs, with_asset_faults, with_copy_faults
 from eltmaestro_provider.state.ledger.records import GitCommit
 from eltmaestro_provider.state.ledger.report_reader import ReportReader
 from eltmaestro_provider.state.loaded_through import copies_by_job, job_progress
-from eltmaestro_provider.ui.diagram import draw, draw_without_run
+from eltmaestro_provider.ui.diagram import diagram_of
 from eltmaestro_provider.ui.past_runs import StoredJobs
-from eltmaestro_provider.ui.rendering import render_svg
+from eltmaestro_provider.ui.svg import render_svg
 from eltmaestro_provider.ui.words import SHORT_ID, local, short_id
 
 _SHORTEST_PREFIX = 4
@@ -190,13 +190,15 @@ def _side_by_side(difference: Difference, width: int) -> Iterator[str]:
 def graph_command(options: Namespace) -> None:
     site = read_site()
     if options.run is None:
-        diagram = draw_without_run(load_job(options.job, site))
+        job = job_without_secrets(load_job(options.job, site))
+        diagram = diagram_of(job)
     else:
-        job = load_setup(options.job, site)
+        setup = load_setup(options.job, site)
         with read_ledger(site) as ledger:
-            ids, number = ledger.job_ids(job.names), options.run
-            run = ledger.last_run(job.names) if number == "last" else ledger.run_numbered(ids, number)
+            ids, number = ledger.job_ids(setup.names), options.run
+            run = ledger.last_run(setup.names) if number == "last" else ledger.run_numbered(ids, number)
             if run is None:
-                raise EltError(f"{job.name} has no run {number}", "`eltmaestro history` lists its runs")
-            diagram = draw(StoredJobs(ledger, site, job.folder).call_of(run).job, ledger.steps(run.id))
-    print(render_svg(diagram, is_dark=options.dark))
+                raise EltError(f"{setup.name} has no run {number}", "`eltmaestro history` lists its runs")
+            job = StoredJobs(ledger, site, setup.folder).call_of(run).job
+            diagram = diagram_of(job, ledger, run)
+    print(render_svg(diagram, job.name, is_dark=options.dark))

@@ -62,6 +62,7 @@ def run_share(loop: TaskRun, share: int, shares: int) -> None:
     failures = []
     for label, item in label_items(record.output["items"])[share::shares]:
         one = replace(loop, item_label=label, item=item)
+        one.record = replace(one.record, map_index=share)
         earlier = read_record(loop.host, loop.call, one.record.step_id)
         if earlier and (earlier.status, earlier.attempt) == (Status.COMPLETE, loop.invocation.attempt):
             continue

@@ -75,7 +75,7 @@ class RecordedTry:
         step_id, key = self.task.id + self.item_label, self.call.graph.node(path).variant
         tests = () if self.item_label else declared_tests(self.call.job, self.task.id)
         record = StepRecord(step_id, Status.RUNNING, tuple(self.task.sources), key, self.invocation.attempt)
-        self.record = replace(record, tests=tests, worker=this_worker())
+        self.record = replace(record, tests=tests, worker=this_worker(), try_number=self.invocation.try_number)
         self.log = StepLog(".".join(path) + self.item_label, self.host.secrets)
         self.execution_log = ExecutionLogWriter(self.host, self.call, self.record.step_id)
 
@@ -298,8 +298,8 @@ class ExecutionLogWriter:
 
     def store(self, ledger: LedgerWriter, run: Run) -> None:
         variables = list(self._variables(self.resolver)) if self.resolver else []
-        entry = ExecutionLog(self._fit("\n\n".join(self._statements), MAX_STATEMENTS), variables)
-        if entry.statements or entry.variables:
+        entry = ExecutionLog([], variables, self._fit("\n\n".join(self._statements), MAX_STATEMENTS))
+        if entry.rendering or entry.variables:
             ledger.store_execution_log(run, self.step_id, entry)
         if self._columns and run.version:
             ledger.store_step_columns(run.version, self.step_id, self._columns)

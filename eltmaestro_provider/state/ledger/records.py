@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.windows.compute import LoadedThrough, Windows
@@ -167,6 +167,10 @@ class StepRecord:
     ended_at: datetime | None = None
     worker: str | None = None
     """The machine, the id and the start time of the process that ran the try."""
+    try_number: int | None = None
+    """Airflow's number for the try. With `map_index`, it tells which log is the record's."""
+    map_index: int | None = None
+    """For a loop's item, the index of the mapped task that ran it. One task may run several items."""
 
     @property
     def is_item(self) -> bool:
@@ -225,11 +229,20 @@ class UsedVariable(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ExecutedStatement:
+    text: str
+    language: Literal["sql", "shell"]
+    failed: bool = False
+
+
+@dataclass(frozen=True)
 class ExecutionLog:
     """What a task's last try executed, with secrets masked. No run depends on it."""
 
-    statements: str
+    statements: Sequence[ExecutedStatement]
     variables: Sequence[UsedVariable]
+    rendering: str = ""
+    """In place of the statements, older releases kept one text of all that the task was about to execute."""
 
 
 StepColumns = Mapping[str, Sequence[tuple[str, str]]]

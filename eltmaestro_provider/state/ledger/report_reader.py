@@ -12,7 +12,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from eltmaestro_provider.state.ledger import records
+from eltmaestro_provider.state.ledger import records, tables
 from eltmaestro_provider.state.ledger.reader import BEGAN, LedgerReader
 from eltmaestro_provider.state.ledger.records import ExecutionLog, JobVersion, Run, Status, StepRecord, UsedVariable
 from eltmaestro_provider.state.ledger.tables import execution_logs, jobs, marks, runs, step_from, steps, versions
@@ -99,9 +99,24 @@ class ReportReader(LedgerReader):
 
     def execution_log(self, run_id: int, step_id: str) -> ExecutionLog | None:
         query = sa.select(execution_logs).where(execution_logs.c.run_id == run_id, execution_logs.c.step_id == step_id)
-        for row in self._rows(query):
-            return ExecutionLog(row["statements"], [UsedVariable(*variable) for variable in row["variables"]])
-        return None
+        return next(map(tables.execution_log_from, self._rows(query)), None)
+
+    def latest_children(self, run_id: int) -> dict[str, Run]:
+        """Return, by the id of the job step, the child run that it began or took up again last.
+
+        A step that is cleared starts over with its first run, so the latest is the one with the highest token.
+        """
+        keys = sa.select(runs.c.key, runs.c.id).where(runs.c.parent_id == run_id).order_by(runs.c.token)
+        latest = {key.split("/")[1]: child_id for key, child_id in self.connection.execute(keys)}
+        found = {run.id: run for run in self._runs(sa.select(runs).where(runs.c.id.in_(latest.values())))}
+        return {step_id: found[child_id] for step_id, child_id in latest.items() if child_id in found}
+
+    def runs_of_step(self, parent: Run, step_id: str, limit: int) -> list[Run]:
+        """Return the last child runs that a job step began, oldest first."""
+        start = f"{parent.uuid}/{step_id}/"
+        # SQLite's LIKE ignores case, and two ids may differ only in that.
+        of_step = (runs.c.parent_id == parent.id, sa.func.substr(runs.c.key, 1, len(start)) == start)
+        return self._runs(sa.select(runs).where(*of_step).order_by(runs.c.id.desc()).limit(limit))[::-1]
 
     def used_variables(self, run_id: int) -> dict[UsedVariable, list[str]]:
         """Return each variable that the run used, with the ids of the tasks that used it."""

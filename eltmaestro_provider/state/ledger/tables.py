@@ -155,6 +155,8 @@ steps = sa.Table(
     sa.Column("started_at", _Instant),
     sa.Column("ended_at", _Instant),
     sa.Column("worker", sa.Text),
+    sa.Column("try_number", sa.Integer),
+    sa.Column("map_index", sa.Integer),
     sa.Index("eltmaestro_steps_success", "job_id", "step_id", "history_key", "counts", "clock", "run_id"),
     sa.Index("eltmaestro_steps_ended", "job_id", "step_id", "ended_at"),
 )
@@ -180,6 +182,7 @@ execution_logs = sa.Table(
     sa.Column("step_id", sa.String(250), primary_key=True),
     sa.Column("statements", sa.Text, nullable=False),
     sa.Column("variables", sa.JSON, nullable=False),
+    sa.Column("executed", sa.JSON),
 )
 
 step_columns = sa.Table(
@@ -300,6 +303,16 @@ def run_from(row: sa.RowMapping) -> records.Run:
 def export_from(row: sa.RowMapping) -> records.StepRecord:
     values = {name: row[name] for name in ("step_id", "row_count", "output", "ended_at")}
     return records.StepRecord(status=records.Status.COMPLETE, **values)
+
+
+def execution_log_values(log: records.ExecutionLog) -> dict[str, Any]:
+    return {"statements": log.rendering, "variables": log.variables, "executed": list(map(asdict, log.statements))}
+
+
+def execution_log_from(row: sa.RowMapping) -> records.ExecutionLog:
+    statements = [records.ExecutedStatement(**statement) for statement in row["executed"] or ()]
+    variables = [records.UsedVariable(*variable) for variable in row["variables"]]
+    return records.ExecutionLog(statements, variables, row["statements"])
 
 
 def step_values(record: records.StepRecord) -> dict[str, Any]:

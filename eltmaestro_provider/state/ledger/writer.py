@@ -81,7 +81,10 @@ class LedgerWriter(LedgerReader):
         return digest
 
     def store_execution_log(self, run: Run, step_id: str, log: records.ExecutionLog) -> None:
-        self.put(tables.execution_logs, run_id=run.id, step_id=step_id, **vars(log))
+        self.put(tables.execution_logs, run_id=run.id, step_id=step_id, **tables.execution_log_values(log))
+
+    def remove_execution_log(self, run: Run, step_id: str) -> None:
+        self.connection.execute(tables.execution_logs.delete().filter_by(run_id=run.id, step_id=step_id))
 
     def fix_shared_start(self, run_id: int, group_number: int, start: Any) -> Any:
         """Store the start of a group's window unless another task was first, and return the stored start."""
