@@ -14,7 +14,7 @@ from typing import TypeVar
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.airflow_internals import hook_class_of, stored_connection_ids
-from eltmaestro_provider.hooks.connections import environment_connection_ids, look_up_connection
+from eltmaestro_provider.hooks.connections import environment_connection_ids, find_connection
 from eltmaestro_provider.hooks.platform import PLATFORM_EXTRA, PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.job.site import Site
@@ -62,7 +62,7 @@ def known_connections(site: Site, named: Iterable[str]) -> list[KnownConnection]
 
 def _known_connection(conn_id: str) -> KnownConnection | None:
     try:
-        if (connection := look_up_connection(conn_id)) is None:
+        if (connection := find_connection(conn_id)) is None:
             return None
     except EltError:  # It is listed, since an attempt to open it says what is wrong with it.
         return KnownConnection(conn_id, "", None, True)

@@ -33,13 +33,6 @@ def environment_connection_ids() -> set[str]:
 
 
 def find_connection(conn_id: str) -> Connection | None:
-    """Return the connection or None, and mask its secrets from now on."""
-    if connection := look_up_connection(conn_id):
-        note_connection(connection)
-    return connection
-
-
-def look_up_connection(conn_id: str) -> Connection | None:
     """Return the connection or None, but refuse an environment variable for it that cannot be parsed.
 
     Airflow would pass over such a variable, and then find no connection or another of the same id.
@@ -57,6 +50,7 @@ def look_up_connection(conn_id: str) -> Connection | None:
         if text:
             raise EltError(f"{unreadable}: Airflow cannot parse it", "correct its URI or JSON") from None
         return None
+    note_connection(connection)
     return connection
 
 

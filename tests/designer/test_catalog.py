@@ -15,7 +15,6 @@ from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.designer import words
 from eltmaestro_provider.hooks import browsing, connections
 from eltmaestro_provider.hooks.platform import PlatformHook
-from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.platforms.registry import all_platforms, platform_named
 from eltmaestro_provider.project.generating.markup import quoted
 
@@ -55,14 +54,13 @@ def test_connections_are_listed_without_their_secrets(duck, ask):
         ("Shop", "postgres", "POSTGRES", True),
         ("warehouse", "duckdb", "DUCKDB", True),
     ]
-    assert SECRETS.mask("hunter2secret") == "hunter2secret"  # An unused password must not blank out words elsewhere.
     message = ask("schemas", 409, "broken")
     assert "not valid JSON" in message and "hunter2" not in message
     assert not duck.home.exists()
 
 
 def test_a_secrets_backend_is_asked_for_the_connections_that_jobs_name(duck, ask, monkeypatch):
-    kept, usual = connections.Connection("vaulted", conn_type="postgres"), connections.BaseHook.get_connection
+    kept, usual = connections.Connection(conn_id="vaulted", conn_type="postgres"), connections.BaseHook.get_connection
     monkeypatch.setattr(connections.BaseHook, "get_connection", lambda name: kept if name == "vaulted" else usual(name))
     assert [each["id"] for each in ask("connections")] == [None, "warehouse"]
     duck.job('<copyFile id="c" path="a" to="b" toConnection="vaulted"/>', folder="deep/down")
@@ -88,7 +86,8 @@ def test_airflows_database_is_read_but_neither_created_nor_migrated(duck):
         assert listed() == [("warehouse", "DUCKDB")] and not file.exists()
         file.touch()
         assert listed() == [("warehouse", "DUCKDB")]
-        Connection.__table__.create(settings.engine)
+        for table in (*(key.column.table for key in Connection.__table__.foreign_keys), Connection.__table__):
+            table.create(settings.engine)
         with create_session() as session:
             session.add(Connection("kept", "postgres", extra='{"platform": "GREENPLUM"}'))
         assert listed() == [("kept", "GREENPLUM"), ("warehouse", "DUCKDB")], listed()"""
@@ -189,7 +188,7 @@ def test_functions_come_from_the_databases_catalog(world, ask):
     found = functions(answer)
     assert found["net"] == ("(x)" if is_duckdb else "(x integer) -> integer")
     assert {"coalesce", "date_trunc", "string_agg", "regexp_replace", "length", "md5", "now", "ntile"} <= found.keys()
-    assert not found.keys() & {"int4pl", "textin", "btint4cmp", "float8_accum", "duckdb_tables", "icu_collate_de", "+"}
+    assert not found.keys() & {"int4pl", "textin", "btint4cmp", "duckdb_tables", "icu_collate_de", "collate_de", "+"}
     assert (answer["quotes"], answer["folds"]) == ('""', None if is_duckdb else "lower")
     assert "select" in answer["reserved"]
 

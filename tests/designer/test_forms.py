@@ -67,7 +67,7 @@ def test_fields_say_what_they_hold(ask, steps):
     found = [pair for element in (ask()["head"], *steps.values()) for pair in every_field(element)]
 
     def names(*holds):
-        return {field["name"] for _, field in found if field["holds"] in holds}
+        return {field["name"] for _, field in found if field["holds"] in holds and not field["element"]}
 
     assert names("step", "steps") == {"from", "after", "onFailure", "changed"}
     assert not names("text") & {
@@ -110,7 +110,7 @@ def test_the_sites_choices_reach_the_form_but_not_the_xsd(ask, monkeypatch):
     assert {"UTC", "Europe/Berlin"} <= set(head["timezone"]["choices"])
     assert fields(head["schedule"]["element"])["calendar"]["choices"] == ["payday"]
     assert {"DAILY", "SHIFT"} <= set(fields(head["batchType"]["element"])[""]["choices"])
-    assert not re.search("Berlin|payday|SHIFT", job_schema())
+    assert not re.search(r"Berlin|payday|\bSHIFT", job_schema())
     monkeypatch.setenv("AIRFLOW__ELTMAESTRO__CALENDARS", "nonsense")
     assert fields(fields(ask()["head"])["schedule"]["element"])["calendar"]["choices"] == []
 

@@ -8,8 +8,10 @@ import pytest
 
 from eltmaestro_provider.cancellation import Stopped
 from eltmaestro_provider.platforms.base.refusals import DatabaseError
+from eltmaestro_provider.sql.dialect import TableName
 from tests.sources.reading import column, read
 from tests.sources.type_tables import TYPES, make_table
+from tests.support.catalog import assert_can_be_browsed
 
 SERVERS = [pytest.param(kind, marks=pytest.mark.servers) for kind in ("mariadb", "clickhouse", "snowflake")]
 
@@ -93,6 +95,10 @@ def test_the_catalog_has_tables_and_keys_but_no_views(database, kind, open_sourc
     assert source.table_names("PUBLIC" if kind == "snowflake" else database.name) == [fold("lines_")]
     key = source.primary_key(source.dialect.parse_table("lines_"))
     assert key == ([] if kind == "clickhouse" else [fold("b"), fold("a")])
+    schema = "PUBLIC" if kind == "snowflake" else database.name
+    assert_can_be_browsed(source, schema, [TableName(fold(name), schema) for name in ("lines_", "v")])
+    assert source.default_schema() == schema
+    assert ("toDate" in dict(source.functions())) is (kind == "clickhouse")
 
 
 def test_a_bad_query_fails_when_it_is_described_and_the_source_goes_on(typed):

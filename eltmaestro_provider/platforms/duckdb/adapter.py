@@ -61,7 +61,7 @@ class DuckDBCatalog(Catalog):
             lambda name, n: if(name SIMILAR TO 'col[0-9]+', parameter_types[n], name)), ', '), ''),
             if(varargs IS NULL, NULL, '...')) || ')' || coalesce(' -> ' || return_type, '')
         FROM duckdb_functions() WHERE function_type <> 'pragma' AND schema_name <> 'pg_catalog'
-            AND NOT regexp_matches(function_name, '^(duckdb|icu_collate|pragma|test)_')"""
+            AND NOT regexp_matches(function_name, '^(collate|duckdb|icu_collate|pragma|test)_')"""
 
     def tables_and_views(self, schema: str) -> list[TableName]:
         """DuckDB refuses a name of two parts if the first could be a schema or a database."""

@@ -68,11 +68,12 @@ class WireCatalog(SearchPathCatalog):
     """These queries are valid from PostgreSQL 9.4 on."""
 
     platform: FamilyPlatform
-    # Most of pg_proc implements operators, types, casts and indexes, which only its types and comments tell.
+    # Most of pg_proc implements operators, types, casts and indexes, which only their types and comments tell.
+    # The ids below 16384 are the server's own, so a user's comment never hides a function.
     functions_query = """
         SELECT proname, '(' || pg_get_function_identity_arguments(p.oid) || ') -> ' || format_type(prorettype, NULL)
         FROM pg_proc AS p
-        LEFT JOIN pg_description ON objoid = p.oid AND classoid = CAST('pg_proc' AS regclass)
+        LEFT JOIN pg_description ON objoid = p.oid AND classoid = CAST('pg_proc' AS regclass) AND p.oid < 16384
         WHERE pg_function_is_visible(p.oid) AND proname !~ '^(pg_|binary_upgrade_|has_.*_privilege$)'
           AND format_type(prorettype, NULL) || ' ' || oidvectortypes(proargtypes) !~ 'internal|cstring|trigger|handler'
           AND COALESCE(description, '') !~ ('^(implementation of|I/O|aggregate .*function|less-equal-greater|hash$'

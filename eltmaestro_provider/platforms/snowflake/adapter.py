@@ -56,6 +56,9 @@ class SnowflakeCatalog(Catalog):
     """This catalog uses SHOW and DESCRIBE, since information_schema takes seconds and needs a running warehouse."""
 
     connection: SnowflakeConnection
+    # SHOW would stop at 10,000 rows.
+    tables_and_views_query = """SELECT table_name FROM information_schema.tables WHERE table_schema = {schema}
+        UNION SELECT table_name FROM information_schema.views WHERE table_schema = {schema}"""
 
     def _records_about(self, statement: str, table: TableName) -> list[dict[str, Any]]:
         try:
