@@ -28,6 +28,10 @@ _ENCODING_REMEDY = (
 )
 
 
+def environment_connection_ids() -> set[str]:
+    return {name.removeprefix(_PREFIX).lower() for name in os.environ if name.startswith(_PREFIX)} - {""}
+
+
 def find_connection(conn_id: str) -> Connection | None:
     """Return the connection or None, but refuse an environment variable for it that cannot be parsed.
 
