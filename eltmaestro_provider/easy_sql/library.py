@@ -94,7 +94,7 @@ class FileFunctions:
         from eltmaestro_provider.files.formats.interface import FileFormat
 
         database, part = self._database, self._path(folder) / "part-00000.csv"
-        stream = database.session.as_source().stream(database.query(database.rows_of(table)))
+        stream = database.session.as_source().extract(database.query(database.rows_of(table)))
         check = database.session.cancellation.check
         write_file(stream, self._store, str(part), FileFormat.CSV, delimiter=None, check=check)
         for earlier in set(part.parent.glob("part-*.csv")) - {part}:

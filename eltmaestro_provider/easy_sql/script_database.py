@@ -51,10 +51,12 @@ class ScriptDatabase:
 
     def fetch(self, query: str, limit: int) -> tuple[list[str], list[tuple[Any, ...]]]:
         with self.workspace.script_settings():
-            if not _COMMAND.match(code_of(query, self.platform.syntax)):
-                return self.workspace.fetch(self.ready(query), limit)
-            # Such a statement cannot be a subquery, which is how a query's column names are found.
-            rows = self.session.fetch(self.ready(query), limit)
+            sql = self.ready(query)
+            with self.session.recorder.work(sql):
+                if not _COMMAND.match(code_of(query, self.platform.syntax)):
+                    return self.workspace.fetch(sql, limit)
+                # Such a statement cannot be a subquery, which is how a query's column names are found.
+                rows = self.session.fetch(sql, limit)
             return [f"column{number}" for number, _ in enumerate(rows[0] if rows else (), 1)], rows
 
     def columns(self, query: str) -> list[Column]:
@@ -120,7 +122,7 @@ class ScriptDatabase:
 
     def run(self, statement: str) -> int | None:
         """Run a statement that has been through `ready`."""
-        with self.workspace.script_settings():
+        with self.workspace.script_settings(), self.session.recorder.work(statement):
             return self.workspace.execute(statement)
 
 

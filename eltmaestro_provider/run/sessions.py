@@ -24,6 +24,7 @@ from eltmaestro_provider.platforms.base.database import Database
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.base.session import Session
 from eltmaestro_provider.platforms.base.source import Source
+from eltmaestro_provider.platforms.base.statement_log import StatementLog
 from eltmaestro_provider.platforms.base.task_services import TaskServices
 from eltmaestro_provider.run.host import Host
 from eltmaestro_provider.secrets.finding import is_secret_name
@@ -67,8 +68,16 @@ def ended_among(host: Host, names: Collection[str]) -> list[str]:
 
 
 class Sessions(ExitStack, TaskConnections):
-    def __init__(self, host: Host, job: Job, cancellation: Cancellation, only_looks: bool = False) -> None:
+    def __init__(
+        self,
+        host: Host,
+        job: Job,
+        cancellation: Cancellation,
+        only_looks: bool = False,
+        statements: StatementLog | None = None,
+    ) -> None:
         super().__init__()
+        self.statements = statements
         self._host, self._job, self._cancellation, self._only_looks = host, job, cancellation, only_looks
         self._owner = uuid.uuid4().hex
         self._confirm_live: Callable[[], None] = self.require_locks
@@ -108,6 +117,7 @@ class Sessions(ExitStack, TaskConnections):
             dialect = self.dialect(conn_id)
             source = self._host.connections.open_source(conn_id, dialect, self._job.zone, self._cancellation)
             self._sources[conn_id] = self.enter_context(closing(source))
+            source.recorder.log = self.statements
             if before_snapshot:
                 before_snapshot(source)
         if before_snapshot:
@@ -153,6 +163,7 @@ class Sessions(ExitStack, TaskConnections):
         platform = job.platform if is_own else connections.platform(conn_id or "")
         with located(job.where("platformID") if is_own else None):
             session = connections.open(conn_id, platform, job.zone, self._cancellation, self._only_looks)
+        session.recorder.log = self.statements
         session.task = TaskServices(
             partial(self._setting, platform),
             self.store,

@@ -40,6 +40,8 @@ def record_start(host: Host, run: Run, record: StepRecord) -> StepRecord:
             if PROGRESS in earlier.output:
                 record = replace(record, output={PROGRESS: earlier.output[PROGRESS]})
         ledger.record_step(run, record)
+        if earlier:
+            ledger.remove_execution_log(run, record.step_id)
     return record
 
 

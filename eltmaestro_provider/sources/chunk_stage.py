@@ -80,16 +80,19 @@ class ChunkStage:
         session, platform = self._session, self._session.platform
         spelt = [(next(k for k in _READERS if isinstance(value, k)).__name__, str(value)) for value in boundaries]
         log_columns = [platform.column("chunk_label", "bigint"), platform.column("chunk_entry", "text")]
+        plan = json.dumps({"recipe": recipe, "boundaries": spelt})
         with session.altering():
             self.drop()
             session.catalog.create_schema(self.table)
             session.execute(platform.creation(self._template, self.table, columns))
-            session.execute(platform.creation(self._template, self._log, log_columns))
-            session.execute(insert_values(self._log, [(_PLAN, json.dumps({"recipe": recipe, "boundaries": spelt}))]))
+            with session.recorder.bookkeeping():
+                session.execute(platform.creation(self._template, self._log, log_columns))
+                session.execute(insert_values(self._log, [(_PLAN, plan)]))
 
     def record(self, session: Session, chunk: Finished) -> None:
         """Call this in the transaction that loads the chunk."""
-        session.execute(insert_values(self._log, [(chunk.label, json.dumps(asdict(chunk)))]))
+        with session.recorder.bookkeeping():
+            session.execute(insert_values(self._log, [(chunk.label, json.dumps(asdict(chunk)))]))
 
     def chunk_count(self) -> int:
         query = select([as_bare(count_rows(), "n")], self._log, where=bare("chunk_label").neq(_PLAN))
@@ -100,7 +103,8 @@ class ChunkStage:
         if labels := [chunk.label for chunk in chunks]:
             with self._session.transaction():
                 self._session.execute(delete(self.table, where=in_list(bare(CHUNK), labels)))
-                self._session.execute(delete(self._log, where=in_list(bare("chunk_label"), labels)))
+                with self._session.recorder.bookkeeping():
+                    self._session.execute(delete(self._log, where=in_list(bare("chunk_label"), labels)))
 
     def keep_latest(self, keys: Sequence[Column], tries: int) -> None:
         """Where several tries have read a key, keep only the row that the last one saw."""
@@ -115,4 +119,5 @@ class ChunkStage:
     def drop(self) -> None:
         for table in (self._log, self.table):
             if self._session.catalog.columns(table):
-                self._session.stages.drop(table)
+                with self._session.recorder.bookkeeping():
+                    self._session.stages.drop(table)

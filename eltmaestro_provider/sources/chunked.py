@@ -340,7 +340,7 @@ class ChunkedSource(RowSource):
     def _stream(self, source: Source, label: int, conditions: Sequence[Condition]) -> Stream:
         whole = self._whole
         query = whole.extract.query([*whole.conditions, *conditions], f"{whole.extract.columns}, {label} AS {CHUNK}")
-        stream = source.stream(query, like=whole.stream)
+        stream = source.extract(query, like=whole.stream)
         stream.checksum = 0
         return stream
 
@@ -371,6 +371,7 @@ class ChunkedSource(RowSource):
                 if (source := self._whole.source.twin()) is None:
                     break
                 stack.callback(source.close)
+                source.recorder.log = session.recorder.log
                 idle.put((replace(sink, session=session), source))
             if idle.empty():
                 return sum(load(sink, self._whole.source, number, [chunk]) for number, chunk in chunks.items())

@@ -170,12 +170,12 @@ def copy_counted(sink: Sink, stream: Stream, table: TableName, columns: Sequence
 class ExtractSource(StreamSource):
     def __init__(self, source: Source, extract: Extract, ranges: Sequence[Range], label: str) -> None:
         if extract.excluded:
-            present = [Column(name, "") for name in source.stream(extract.query()).outline.names]
+            present = [Column(name, "") for name in source.extract(extract.query()).outline.names]
             excluded = [require_column(name, present, "exclude") for name in extract.excluded]
             kept = (source.dialect.quote(column.name) for column in present if column not in excluded)
             extract = replace(extract, columns=", ".join(kept))
         self.source, self.extract = source, extract
-        whole = source.stream(extract.query())
+        whole = source.extract(extract.query())
         self._fields = {Column(field.name, ""): field for field in whole.outline}
         pushed = {each: condition for each in ranges if (condition := self.condition(each))}
         self.conditions = list(pushed.values())
@@ -188,7 +188,7 @@ class ExtractSource(StreamSource):
             times = {field.name for field in whole.outline if source.has_zero_dates and is_time(field)}
             self.has_lossy_key = not times.isdisjoint(self.primary_key)
             self.key_is_enforced &= not self.has_lossy_key
-        super().__init__(source.stream(extract.query(self.conditions)) if pushed else whole, label)
+        super().__init__(source.extract(extract.query(self.conditions)) if pushed else whole, label)
 
     def field(self, name: str, role: str) -> pa.Field:
         return self._fields[require_column(name, list(self._fields), role)]
@@ -227,7 +227,8 @@ class ExtractSource(StreamSource):
             sink.log(f"{count} input rows have no {window.column}, so they are in no window and not loaded")
 
     def count(self, conditions: Sequence[Condition]) -> int:
-        return int(str(self.source.values(self.extract.query(conditions, "count(*)"))[0][0]))
+        with self.source.recorder.lookup(query := self.extract.query(conditions, "count(*)")):
+            return int(str(self.source.values(query)[0][0]))
 
     def key_rows(self, sink: Sink, keys: Sequence[str]) -> Rows:
         names = ", ".join(self.quoted(key, "keys") for key in keys)

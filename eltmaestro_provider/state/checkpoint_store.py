@@ -388,8 +388,9 @@ class CheckpointStore:
         self._insert(_in_statements(self._rows(entry, NOTHING, NOTHING, json.dumps(record))))
 
     def _insert(self, statements: Iterable[Sequence[_EntryRow]]) -> None:
-        for some in statements:
-            self.session.execute(insert_values(self.name, some, _COLUMNS))
+        with self.session.recorder.bookkeeping():
+            for some in statements:
+                self.session.execute(insert_values(self.name, some, _COLUMNS))
 
     def _encoded(self, entry: Checkpoint) -> list[_EntryRow]:
         changed = (name for name in _DETAILS if getattr(entry, name) != getattr(Checkpoint, name))
@@ -453,7 +454,7 @@ class CheckpointStore:
             return
         session, platform = self.session, self._platform
         try:
-            with session.altering():
+            with session.recorder.bookkeeping(), session.altering():
                 session.lock("bookkeeping")
                 if self.uses_one_table and self.exists:
                     return

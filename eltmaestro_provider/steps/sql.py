@@ -267,7 +267,8 @@ def _without_own_transaction(statements: list[Placed]) -> list[Placed]:
 
 def _execute(session: Session, where: Location, statement: Statement) -> int | None:
     try:
-        return session.execute(statement.sql)
+        with session.recorder.work(statement.sql):
+            return session.execute(statement.sql)
     except DatabaseError as error:
         error.where = where.down(error.line or 0)
         raise

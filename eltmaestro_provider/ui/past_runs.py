@@ -16,7 +16,7 @@ from eltmaestro_provider.job.tables.table_order import with_order
 from eltmaestro_provider.job.tables.task_tree import TaskTree
 from eltmaestro_provider.job.variable_scopes import RunFacts, computed_values
 from eltmaestro_provider.run.call import Call, calling_step
-from eltmaestro_provider.run.tasks.task_context import written_at
+from eltmaestro_provider.run.tasks.execution_log import written_at
 from eltmaestro_provider.secrets.masking import MASK
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import Run, UsedVariable

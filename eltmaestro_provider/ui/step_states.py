@@ -159,7 +159,7 @@ class StepStates:
     @cached_property
     def _blamed(self) -> Mapping[str, str]:
         """For each failed task whose error tells which of its steps has the fault, this has that step's id."""
-        blamed = {}
+        blamed: dict[str, str] = {}
         for task in self.job.plan.tasks.values():
             record = self.records.get(task.id)
             if task.sources and record and record.status is Status.FAILED:

@@ -140,7 +140,8 @@ def test_a_task_leaves_its_statements_variables_and_columns(world):
     world.run("2026-03-03", VAR_B=9)
     with read_ledger(read_site()) as ledger:
         evidence, shapes = ledger.execution_log(2, "load"), ledger.step_columns(ledger.run(2).version, "load")[0]
-    assert "7 + 9 as m, length('${var.API_TOKEN}1970-01-01 00:00:00')" in evidence.statements
+    executed = "".join(statement.text for statement in evidence.statements)
+    assert "7 + 9 as m, length('${var.API_TOKEN}1970-01-01 00:00:00')" in executed
     assert evidence.variables == [
         (START[1:], "1970-01-01 00:00:00", "step scope"),
         ("VAR_A", "7", "MAIN.xml:2"),

@@ -13,6 +13,7 @@ from __future__ import annotations
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,6 +37,8 @@ class Stream(ABC):
         self.checksum: int | None = None
         """Set this to 0 before a reading to get a checksum of that reading's content."""
         self.on_progress: Callable[[int, int], None] = lambda rows, size: None
+        self.reading: Callable[[], AbstractContextManager[object]] = nullcontext
+        """Each reading runs inside this, which records the query of an extract."""
 
     @property
     @abstractmethod
@@ -60,11 +63,12 @@ class Stream(ABC):
 
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         self.rows = 0
-        for batch in self._batches():
-            self.note(len(batch), batch.get_total_buffer_size())
-            if self.checksum is not None:
-                self.checksum = zlib.crc32(batch.serialize(), self.checksum)
-            yield batch
+        with self.reading():
+            for batch in self._batches():
+                self.note(len(batch), batch.get_total_buffer_size())
+                if self.checksum is not None:
+                    self.checksum = zlib.crc32(batch.serialize(), self.checksum)
+                yield batch
 
     def require_unchanged(self) -> None:  # noqa: B027
         """Raise if the files have changed. An engine calls this once it has read `parquet_files`."""

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import wraps
 from typing import Any
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.platforms.base.database import Transactions, WarehouseDialect
+from eltmaestro_provider.platforms.base.statement_log import Recorder
 from eltmaestro_provider.platforms.base.task_services import SessionRequest, TaskServices
 from eltmaestro_provider.platforms.base.writers import Writers
 from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.trees import Node, count_rows, select
+
+_RECORDED_AS = {"execute": Recorder.change, **dict.fromkeys(("fetch", "texts", "describe"), Recorder.lookup)}
 
 
 class Connection(ABC):
@@ -27,9 +31,16 @@ class Connection(ABC):
     task: TaskServices
     """The task sets this after connecting. A connection that only serves a source has none."""
 
+    def __init_subclass__(cls) -> None:
+        """Every statement passes the recorder, so that no platform has to see to that."""
+        for name, record in _RECORDED_AS.items():
+            if name in vars(cls):
+                setattr(cls, name, _recorded(vars(cls)[name], record))
+
     def __init__(self, platform: WarehouseDialect, request: SessionRequest) -> None:
         self.platform, self.request = platform, request
         self.cancellation = request.cancellation
+        self.recorder = Recorder(platform.syntax)
         self.in_transaction = False
         self._held: set[str] = set()
         self._locks: ExitStack | None = None
@@ -167,6 +178,17 @@ class Connection(ABC):
             yield
         finally:
             self.cancellation = outer
+
+
+def _recorded(
+    method: Callable[..., Any], record: Callable[[Recorder, str], AbstractContextManager[None]]
+) -> Callable[..., Any]:
+    @wraps(method)
+    def recording(connection: Connection, sql: str, *arguments: Any, **named: Any) -> Any:
+        with record(connection.recorder, sql):
+            return method(connection, sql, *arguments, **named)
+
+    return recording
 
 
 def _text(value: Any) -> str | None:

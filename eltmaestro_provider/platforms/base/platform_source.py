@@ -44,6 +44,7 @@ class PlatformSource(Source):
     def __init__(self, catalog: Catalog, is_borrowed: bool) -> None:
         super().__init__(catalog.platform)
         self.connection, self.catalog = catalog.connection, catalog
+        self.recorder = self.connection.recorder
         self._is_borrowed = is_borrowed
         self._has_begun = False
 

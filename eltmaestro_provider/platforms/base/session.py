@@ -28,6 +28,7 @@ class Session:
     def __init__(self, platform: Platform, adapter: Adapter) -> None:
         self.platform, self._adapter = platform, adapter
         self.connection = adapter.connection
+        self.recorder = adapter.connection.recorder
         self.catalog = adapter.catalog
         self.stages = adapter.stages
         self.publisher = adapter.publisher
@@ -73,7 +74,8 @@ class Session:
         return self.connection.describe(self.platform.sql(query))
 
     def evaluate(self, query: Sql) -> None:
-        self.stages.evaluate(self.platform.sql(query))
+        with self.recorder.bookkeeping():
+            self.stages.evaluate(self.platform.sql(query))
 
     def stage_query(self, query: Sql) -> TableName:
         return self.stages.create_from(self.platform.sql(query))
@@ -82,7 +84,8 @@ class Session:
         self._adapter.execute_ddl(table, sql)
 
     def hold_secret(self, name: str, value: str) -> str:
-        return self._adapter.hold_secret(name, value)
+        with self.recorder.bookkeeping():
+            return self._adapter.hold_secret(name, value)
 
     # Transactions and locks. `Connection` describes them.
 
@@ -117,14 +120,16 @@ class Session:
 
     def twin(self) -> Session | None:
         """Open a further session for another thread, if the platform allows one. The caller sets its `task`."""
-        adapter = self._adapter.twin()
-        return Session(self.platform, adapter) if adapter else None
+        if (adapter := self._adapter.twin()) is None:
+            return None
+        adapter.connection.recorder.log = self.recorder.log
+        return Session(self.platform, adapter)
 
     def tidy(self) -> None:
         """Drop the stages that would outlast the connection. Call this before `close`, however the task has ended."""
         self.connection.ignore_cancellation()
         for stage in self.stages.scratch:
-            with suppress(EltError):  # The step's next try removes it.
+            with suppress(EltError), self.recorder.bookkeeping():  # The step's next try removes it.
                 self.stages.drop(stage)
 
     def close(self) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from eltmaestro_provider.platforms.base.refusals import DatabaseError
+from eltmaestro_provider.platforms.base.statement_log import Recorder
 from eltmaestro_provider.platforms.base.writers import Writers
 from eltmaestro_provider.sql.dialect import Dialect, TableName
 
@@ -37,6 +39,7 @@ class Source(ABC):
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        self.recorder = Recorder(dialect.syntax)
 
     @abstractmethod
     def begin(self) -> None:
@@ -59,6 +62,13 @@ class Source(ABC):
         `like` is a stream of this source, or a twin, for more of the same rows. Its columns come first in the
         query, and keep its types.
         """
+
+    def extract(self, query: str, like: Stream | None = None) -> Stream:
+        """Return the `stream` of the user's rows, each reading of which is recorded."""
+        with self.recorder.lookup(query):
+            stream = self.stream(query, like)
+        stream.reading = partial(self.recorder.work, query)
+        return stream
 
     @abstractmethod
     def values(self, query: str) -> list[tuple[Scalar | None, ...]]:

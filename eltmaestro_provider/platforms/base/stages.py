@@ -81,7 +81,7 @@ class Stages:
         name = f"{task.prefix}{task.try_id}_{uuid.uuid4().hex[:8]}"
         table = TableName(fold(name), fold(task.setting("SYSTEM_BOOKKEEPING_SCHEMA")))
         if not self._has_schema:
-            with self.connection.altering():
+            with self.connection.recorder.bookkeeping(), self.connection.altering():
                 self.catalog.create_schema(table)
             self._has_schema = True
         self.sweep()
@@ -97,11 +97,13 @@ class Stages:
         names = self.catalog.table_names(schema)
         if others := [name for name in names if name.startswith(fold(task.prefix)) and not name.startswith(own)]:
             task.confirm_live()  # This comes after the listing, so that none of the names can be a later try's.
-        for name in others:
-            self.drop(TableName(name, schema))
+        with self.connection.recorder.bookkeeping():
+            for name in others:
+                self.drop(TableName(name, schema))
         self._has_swept = True
 
     def drop_all(self) -> None:
-        for stages in (self._temporaries, self.scratch):
-            while stages:
-                self.drop(stages.pop())
+        with self.connection.recorder.bookkeeping():
+            for stages in (self._temporaries, self.scratch):
+                while stages:
+                    self.drop(stages.pop())

@@ -181,7 +181,7 @@ class ClickHouseConnection(Connection):
 
     def insert(self, target: str, format_name: str, blocks: Callable[[], Any]) -> int:
         """`blocks` gives a file or an iterator. Given bytes, the driver would send them again after a lost answer."""
-        with self._query() as label:
+        with self.recorder.change(f"INSERT INTO {target} FORMAT {format_name}"), self._query() as label:
             settings = _WAIT | {"query_id": label}
             summary = self._send(lambda: self.client.raw_insert(target, None, blocks(), settings, format_name))
             return int(summary.written_rows)

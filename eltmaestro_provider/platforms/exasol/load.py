@@ -50,7 +50,9 @@ class ExasolLoader(DbapiLoader):
             write_csv(pipe, pa.schema([("header", pa.null())]), source, ",")
 
         options = {"columns": [column.name for column in columns], "skip": 1}
-        with self.connection.calling():
+        names = ", ".join(self.platform.quote(column.name) for column in columns)
+        statement = command(TARGET=self.platform.table(table), COLUMNS=names)
+        with self.connection.recorder.work(statement), self.connection.calling():
             # IMPORT reads an instant as a wall time, and UTC repeats no hour.
             driver.execute("ALTER SESSION SET TIME_ZONE = 'UTC'")
             try:

@@ -60,6 +60,7 @@ class MySqlSource(Source):
         self._writer_zone = str(request.hook.connection.extra_dejson.get("writer_time_zone", zone))
         super().__init__(copy.copy(dialect))
         self.dialect.syntax = replace(dialect.syntax, backslash_escapes="NO_BACKSLASH_ESCAPES" not in mode)
+        self.recorder.syntax = self.dialect.syntax
         self._now = datetime.now(request.zone)
         # Under any other level the server ignores a request for a snapshot.
         self._client.fetch("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")

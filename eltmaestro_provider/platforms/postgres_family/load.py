@@ -43,7 +43,7 @@ class CopyLoader(BulkLoader):
         names = ", ".join(self.platform.quote(column.name) for column in columns)
         copy_format = self._format(stream, columns, command)
         statement = command(TARGET=f"{self.platform.table(table)} ({names})", LOAD_FORMAT=copy_format)
-        with self.connection.cursor(statement) as cursor:
+        with self.connection.recorder.work(statement), self.connection.cursor(statement) as cursor:
             with cursor.copy(statement) as copy:
                 copy.write(b"")  # Or psycopg would end a binary COPY with a header and trailer of its own.
                 self._send(stream, columns, copy_format)

@@ -109,7 +109,7 @@ class PostgresStream(Stream):
     def copy_bytes(self, copy_format: str) -> Generator[bytes, None, None]:
         self.rows = 0
         trailers = int(copy_format == "binary")  # The trailer comes in a message of its own, which is no row.
-        with self._copy(map(self._value, self._sent), copy_format, _RAW_BYTES) as chunks:
+        with self.reading(), self._copy(map(self._value, self._sent), copy_format, _RAW_BYTES) as chunks:
             for chunk, messages in chunks:
                 self.note(messages - trailers, len(chunk))
                 trailers = 0

@@ -108,7 +108,7 @@ class SnowflakeConnection(Connection):
 
     def records(self, sql: str, *, is_cleanup: bool = False) -> list[dict[str, Any]]:
         """Run a statement that changes no table's rows, and so need not begin the transaction."""
-        with self.cursor(DictCursor, is_cleanup=is_cleanup) as cursor:
+        with self.recorder.lookup(sql), self.cursor(DictCursor, is_cleanup=is_cleanup) as cursor:
             return list(cursor.execute(sql))
 
     @contextmanager

@@ -78,6 +78,7 @@ class TaskRun(RecordedTry):
     def start(self, work: Work) -> Outcome:
         """Do the work and leave the step RUNNING, unless it fails."""
         before = datetime.now(UTC)
+        self.new_execution_log()
         self.record = record_start(self.host, self.call.run, self.record)
         self._is_first_look = (self.record.started_at or before) >= before
         try:
@@ -95,9 +96,10 @@ class TaskRun(RecordedTry):
             raise
 
     def end(self, result: Outcome | EltError) -> StepRecord:
+        executed = self.execution_log.entry(result if isinstance(result, EltError) else None)
         with self.host.ledger.write() as ledger:
             record = write_end(self.host, ledger, self.call.run, self.record, result)
-            self.execution_log.store(ledger, self.call.run)
+            self.execution_log.store(ledger, executed)
             store_copies(ledger, self._feeds.copies(has_succeeded=isinstance(result, Outcome)) if self._feeds else ())
         if isinstance(result, Outcome):
             self.log.info("%s", ": ".join(filter(None, (record.status, record.message))))
@@ -109,6 +111,7 @@ class TaskRun(RecordedTry):
         if last_work and isinstance(result, Outcome):
             with masking_errors(self.host.secrets, self.task.step.where):
                 self._outcome(last_work)
+        self.new_execution_log()  # An empty log leaves in place the one that the step's start has stored.
         record = self.end(result)
         if isinstance(result, EltError):
             raise result
@@ -118,7 +121,7 @@ class TaskRun(RecordedTry):
     def opened(self) -> Iterator[Feeds]:
         """Give the task's feeds. The sessions that they open end with the block."""
         call, cancellation = self.call, Cancellation()
-        sessions = Sessions(self.host, call.job, cancellation)
+        sessions = Sessions(self.host, call.job, cancellation, statements=self.execution_log.sent)
         task = TaskContext(self, call, self.task, self.record, sessions, cancellation, self.item, self.item_label)
         with cancellation.following(self.invocation.cancellation), sessions:
             yield Feeds(task)

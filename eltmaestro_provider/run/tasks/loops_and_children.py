@@ -36,6 +36,9 @@ def list_items(loop: TaskRun) -> int | None:
         loop.end(outcome)
         return None
     record_progress(loop.host, loop.call.run, replace(loop.record, output=outcome.output))
+    executed = loop.execution_log.entry(None)
+    with loop.host.ledger.write() as ledger:
+        loop.execution_log.store(ledger, executed)
     _expect_items(loop, outcome.output["items"])
     return len(outcome.output["items"])
 

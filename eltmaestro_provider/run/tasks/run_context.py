@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +14,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.stores.store import Store
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.load.services import RunWindow
+from eltmaestro_provider.platforms.base.statement_log import Recorder
 from eltmaestro_provider.run.run_variables import JobLevel, LedgerHistory, run_resolver
 from eltmaestro_provider.run.sessions import Sessions, try_name
 from eltmaestro_provider.run.step_records import Flow
@@ -98,7 +100,10 @@ class _TryReport(TaskReport):
 
     def show(self, text: str) -> None:
         if not self._only_looks:
-            self._running.invocation.show(self._running.execution_log.note_statements(text))
+            self._running.invocation.show(self._running.execution_log.note_rendering(text))
+
+    def running_command(self, command: str) -> AbstractContextManager[None]:
+        return Recorder(None, self._sessions.statements).work(command)
 
     def tests(self, results: Sequence[TestResult]) -> None:
         self._running.report_tests(results)
@@ -111,7 +116,8 @@ class _TryReport(TaskReport):
             return
         catalog = PlannedCatalog(self._sessions.session(conn_id))
         try:
-            trace(catalog)
+            with catalog.session.recorder.bookkeeping():
+                trace(catalog)
         except Exception as error:  # The rows are committed, so this must not fail the step.
             self.log.warning("The lineage is incomplete: %r", error)
         for flow in catalog.lineage:

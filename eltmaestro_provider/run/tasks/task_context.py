@@ -5,57 +5,41 @@ from __future__ import annotations
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from eltmaestro_provider.cancellation import Cancellation
-from eltmaestro_provider.elements.variable_name import COMPUTED
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.plan import Task
 from eltmaestro_provider.job.tables.task_tree import shared_depth
-from eltmaestro_provider.job.variable_scopes import PREDEFINED
 from eltmaestro_provider.run.begin.harms import refuse_harm
 from eltmaestro_provider.run.call import Call, calling_step, read_record
 from eltmaestro_provider.run.host import Host, Invocation
 from eltmaestro_provider.run.sessions import Sessions, stage_owner, this_worker
 from eltmaestro_provider.run.step_records import confirm_live, declared_tests, record_progress
 from eltmaestro_provider.run.task_window import TaskWindow, last_task_success
-from eltmaestro_provider.secrets.masking import MASK, Secrets
-from eltmaestro_provider.sql.columns import Column
+from eltmaestro_provider.run.tasks.execution_log import ExecutionLogWriter
+from eltmaestro_provider.secrets.masking import Secrets
 from eltmaestro_provider.state.checkpoint_writer import TaskTry
 from eltmaestro_provider.state.ledger.records import (
-    ExecutionLog,
     Run,
     Status,
-    StepColumns,
     StepRecord,
     StepSuccess,
     TestResult,
-    UsedVariable,
 )
-from eltmaestro_provider.state.ledger.tables import storable_text
-from eltmaestro_provider.state.ledger.writer import LedgerWriter
 from eltmaestro_provider.state.run_graph import TaskNode
 from eltmaestro_provider.steps.base.step import Outcome, RunContext
 from eltmaestro_provider.steps.easy_sql import HANDLED
-from eltmaestro_provider.variables.resolver import Resolver
-from eltmaestro_provider.variables.scope import Value, exporter_of, is_external
-from eltmaestro_provider.windows.walltime import format_time
 
 log = logging.getLogger(__name__)
 
 
 _LONGEST_LABEL = 80
-MAX_STATEMENTS = 200_000
-MAX_VALUE = 2000
-# Describing each step costs a query, which a job that runs every minute should not pay each time.
-_COLUMNS_LAST = timedelta(days=1)
 
 
 @dataclass
@@ -77,6 +61,9 @@ class RecordedTry:
         record = StepRecord(step_id, Status.RUNNING, tuple(self.task.sources), key, self.invocation.attempt)
         self.record = replace(record, tests=tests, worker=this_worker(), try_number=self.invocation.try_number)
         self.log = StepLog(".".join(path) + self.item_label, self.host.secrets)
+        self.new_execution_log()
+
+    def new_execution_log(self) -> None:
         self.execution_log = ExecutionLogWriter(self.host, self.call, self.record.step_id)
 
     def report_tests(self, results: Sequence[TestResult]) -> None:
@@ -266,74 +253,3 @@ class StepLog(logging.LoggerAdapter[logging.Logger]):
 
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
         self.logger.log(level, "[%s] %s", self._step_id, self._secrets.mask(str(msg) % args), **kwargs)
-
-
-@dataclass
-class ExecutionLogWriter:
-    """This collects a task's statements, variables and columns, and stores them for people to look at."""
-
-    host: Host
-    call: Call
-    step_id: str
-    resolver: Resolver | None = None
-    _statements: list[str] = field(default_factory=list)
-    _columns: StepColumns = field(default_factory=dict)
-
-    def note_statements(self, text: str) -> str:
-        """Return the text without its secrets, as it may be shown and stored."""
-        self.host.secrets.add_typed(text)
-        if (shown := self.host.secrets.unresolved(text, is_statement=True)) not in self._statements:
-            self._statements.append(shown)
-        return shown
-
-    def note_columns(self, describe: Callable[[], Mapping[str, Sequence[Column]]]) -> None:
-        try:
-            with self.host.ledger.read() as ledger:
-                seen = ledger.step_columns(self.call.run.version or "", self.step_id)
-            if not seen or datetime.now(UTC) - seen[1] > _COLUMNS_LAST:
-                mask = self.host.secrets.mask
-                self._columns = {step: [(mask(c.name), c.type) for c in found] for step, found in describe().items()}
-        except Exception as error:  # The rows are committed, so this must not fail the step.
-            log.debug("The columns of %s are not recorded: %r", self.step_id, error)
-
-    def store(self, ledger: LedgerWriter, run: Run) -> None:
-        variables = list(self._variables(self.resolver)) if self.resolver else []
-        entry = ExecutionLog([], variables, self._fit("\n\n".join(self._statements), MAX_STATEMENTS))
-        if entry.rendering or entry.variables:
-            ledger.store_execution_log(run, self.step_id, entry)
-        if self._columns and run.version:
-            ledger.store_step_columns(run.version, self.step_id, self._columns)
-
-    def _fit(self, text: str, length: int) -> str:
-        text = storable_text(self.host.secrets.unresolved(text))
-        return text if len(text) <= length else f"{text[:length]}\n... cut at {length:,} characters"
-
-    def _variables(self, resolver: Resolver) -> Iterator[UsedVariable]:
-        """Leave out what the run's record already tells. Fetch nothing again, and keep none of Airflow's values."""
-        scope, times = resolver.scope, self.call.run.frozen.windows.times
-        for name in (name for name in sorted(resolver.used.names) if name in scope):
-            if is_external(name):
-                yield UsedVariable(name, None, "an export" if exporter_of(name) else "Airflow")
-                continue
-            value = next(layer[name] for layer in scope.layers if name in layer)
-            if not isinstance(value, Value):
-                yield UsedVariable(name, None, "the run" if name in COMPUTED else "the connection")
-            elif name not in COMPUTED:
-                text = MASK if value.secret else self._fit(value.text, MAX_VALUE)
-                yield UsedVariable(name, text, self._origin(name, value))
-            elif name in times and value.text != format_time(times[name]):
-                yield UsedVariable(name, value.text, "step scope")
-
-    def _origin(self, name: str, value: Value) -> str:
-        if value.where:
-            return written_at(value)
-        if any(name in link.job.step_variables for link in self.call.chain):
-            return "a step"
-        if name in self.call.run.frozen.variables:
-            return "the trigger"
-        return "built in" if value is PREDEFINED.get(name) else "the step"
-
-
-def written_at(value: Value) -> str:
-    assert value.where
-    return ":".join(map(str, filter(None, (PurePath(value.where.file).name, value.where.line))))

@@ -72,7 +72,8 @@ def run_command(
     """Run a command, and pass on each line that it prints. Error output is logged, and also given to `on_error`."""
     command = resolved_command(context, text)
     context.report.show(str(command))
-    _execute(context, command, on_output, on_error, ssh_conn_id)
+    with context.report.running_command(str(command)):
+        _execute(context, command, on_output, on_error, ssh_conn_id)
 
 
 def _execute(
@@ -195,4 +196,5 @@ def _run_site_loader(
         context = context.with_variables({token: str(text) for token, text in tokens.items()})
         resolved = resolved_command(context, command)
         context.report.tell(context.secrets.unresolved(str(resolved)))
-        _execute(context, resolved, context.report.tell, None, None)
+        with context.report.running_command(str(resolved)):
+            _execute(context, resolved, context.report.tell, None, None)

@@ -38,7 +38,8 @@ def query_texts(context: RunContext, step: Step | NamesConnection, text: Text, l
     context.report.show(sql)
     session = context.connections.session(next(iter(step.connections), None))
     context.wait_for_writers(session, sql)
-    return session.texts(sql, limit)
+    with session.recorder.work(sql):
+        return session.texts(sql, limit)
 
 
 def query_value(context: RunContext, step: Step | NamesConnection, text: Text, subject: str) -> str | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -204,7 +205,14 @@ class TaskReport(LoadReport):
 
     @abstractmethod
     def show(self, text: str) -> None:
-        """Put what the step is about to execute in the log and in Airflow's Rendered Template view."""
+        """Put what the step is about to execute in the log and in Airflow's Rendered Template view.
+
+        The ledger lists the statements that the sessions send. It masks each value in them that no such text has.
+        """
+
+    @abstractmethod
+    def running_command(self, command: str) -> AbstractContextManager[None]:
+        """Run a shell command in this block, so that the ledger lists it among the statements."""
 
     @abstractmethod
     def lineage(self, conn_id: str | None, trace: Callable[[PlannedCatalog], None]) -> None:
