@@ -7,6 +7,7 @@ literal is shown only if it is known to come from somewhere else, such as the jo
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Iterable, Iterator
 
 from eltmaestro_provider.secrets.finding import replace_spans
@@ -25,7 +26,7 @@ class KnownValues:
     """These are the words and numbers of texts that hold nothing from a table's rows."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._known = {"0", "1"}
+        self._known = set(string.digits)  # Our own statements use small numbers as flags.
         for text in texts:
             self._known.update(_WORD.findall(text), re.findall(_NUMBER, text))
 

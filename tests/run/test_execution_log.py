@@ -23,33 +23,33 @@ def verbs(world, key):
     return [text.split()[0].upper() + "!" * failed for text, failed in executed(world, key)]
 
 
-def test_a_script_lists_its_statements_up_to_the_one_that_failed(world):
-    world.job(
+def test_a_script_lists_its_statements_up_to_the_one_that_failed(duck):
+    duck.job(
         """<sql id="script" retries="1" retryDelay="0s">
           select 7; select nothing; create table t(n int); insert into t values (1)
         </sql>
         <sql id="fine">create table u(n int); insert into u values (12)</sql>"""
     )
-    world.run(status=1)
-    assert executed(world, "script") == [("select 7", False), ("select nothing", True)]
-    assert executed(world, "fine") == [("create table u(n int)", False), ("insert into u values (12)", False)]
+    duck.run(status=1)
+    assert executed(duck, "script") == [("select 7", False), ("select nothing", True)]
+    assert executed(duck, "fine") == [("create table u(n int)", False), ("insert into u values (12)", False)]
 
 
-def test_a_load_lists_no_delete_that_it_did_not_run(world):
-    world.sql("create table src as select 1 as n, timestamp '2026-03-01 10:00' as ts")
-    world.job(
+def test_a_load_lists_no_delete_that_it_did_not_run(duck):
+    duck.sql("create table src as select 1 as n, timestamp '2026-03-01 10:00' as ts")
+    duck.job(
         """<table id="rows" name="src"/>
         <target id="load" from="rows" table="t" mode="window" windowColumn="ts"><test>n > 0</test></target>""",
         DAILY,
     )
-    world.run("2026-03-02")
-    world.sql("insert into src values (-1, '2026-03-02 10:00')")
-    world.run("2026-03-03", status=1)
-    assert set(verbs(world, "load")) == {"CREATE"}
-    world.sql("update src set n = 2")
-    world.run("2026-03-03")
-    assert [verb for verb in verbs(world, "load") if verb != "CREATE"] == ["DELETE", "INSERT"]
-    assert "'2026-03-02 00:00:00'" in executed(world, "load")[-2][0]
+    duck.run("2026-03-02")
+    duck.sql("insert into src values (-1, '2026-03-02 10:00')")
+    duck.run("2026-03-03", status=1)
+    assert set(verbs(duck, "load")) == {"CREATE"}
+    duck.sql("update src set n = 2")
+    duck.run("2026-03-03")
+    assert [verb for verb in verbs(duck, "load") if verb != "CREATE"] == ["DELETE", "INSERT"]
+    assert "'2026-03-02 00:00:00'" in executed(duck, "load")[-2][0]
 
 
 def test_the_failed_statement_may_be_a_lookup_a_checkpoint_or_an_extract(duck):
@@ -98,6 +98,7 @@ create table never(n int)""",
     assert "select '***' as word, 'plain' as other" in executed(duck, "script")[1][0]
 
 
+@pytest.mark.slow
 def test_the_bounds_of_chunks_and_the_mask_key_stay_out_of_the_ledger(world):
     world.setenv("AIRFLOW__ELTMAESTRO__MASK_KEY", "k3y-of-the-mask-0123456789-0123456789")
     world.sql("create table people as select 987654000 + n as ssn, 'zq' || n as mail from generate_series(1, 4) g(n)")
@@ -145,6 +146,7 @@ def test_a_long_log_keeps_its_ends_and_the_statement_that_failed():
     assert [each.text for each in kept if each.failed] == ["select 10000"]
 
 
+@pytest.mark.slow
 def test_a_long_script_is_cut_to_the_limit_around_the_statement_that_failed(duck):
     filler = "x" * 30_000
     script = f"select '{filler}';" * 12 + f"select nothing, '{filler * 8}'"
