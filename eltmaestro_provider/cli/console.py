@@ -8,28 +8,16 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, MutableMapping, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.formats.progress import BAR_LOGGER
-from eltmaestro_provider.secrets.masking import Secrets
+from eltmaestro_provider.hooks.logs import import_airflow
 
 DONE, FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
-PROVIDER_LOGGER = "eltmaestro_provider"
 _CLEAR_LINE = "\r\x1b[K"
 _UNLIMITED_WIDTH = 1_000_000
-
-
-class _MaskingFormatter(logging.Formatter):
-    def __init__(self, secrets: Secrets) -> None:
-        super().__init__()
-        self._secrets = secrets
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
-        return self._secrets.mask(text if record.name.startswith(PROVIDER_LOGGER) else f"{record.name}: {text}")
 
 
 class _ProgressLine(logging.Handler):
@@ -49,10 +37,6 @@ class _ProgressLine(logging.Handler):
         return True
 
 
-def _as_line(logger: object, level: str, event: MutableMapping[str, Any]) -> str:
-    return " ".join((str(event.pop("event", "")), *(f"{key}={value}" for key, value in event.items())))
-
-
 @contextmanager
 def start_airflow(verbose: bool, scratch_home: bool = False) -> Iterator[None]:
     """Import Airflow and route its logs. Nothing may import it earlier, since it reads its home and settings then.
@@ -64,33 +48,17 @@ def start_airflow(verbose: bool, scratch_home: bool = False) -> Iterator[None]:
             for name in [name for name in os.environ if name.startswith(("AIRFLOW", "MAESTRO_"))]:
                 del os.environ[name]
             os.environ["AIRFLOW_HOME"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="eltmaestro-"))
-        with redirect_stdout(sys.stderr):
-            import airflow  # noqa: F401
-            import structlog
-
-            from eltmaestro_provider.hooks.airflow_internals import use_metadata_db
-            from eltmaestro_provider.hooks.secrets import SECRETS
-
-        # Airflow's loggers write straight to standard output unless they are sent through `logging`.
-        structlog.configure(
-            processors=[structlog.processors.format_exc_info, _as_line], logger_factory=structlog.stdlib.LoggerFactory()
-        )
         handler = logging.StreamHandler(sys.stderr)
-        handler.setFormatter(_MaskingFormatter(SECRETS))
-        if not verbose:
-            handler.addFilter(lambda record: record.name.startswith(PROVIDER_LOGGER))
+        secrets = import_airflow(handler, verbose=verbose)
         if sys.stderr.isatty():
             bar = _ProgressLine()
             handler.addFilter(bar.clear)
             logging.getLogger(BAR_LOGGER).handlers[:] = [bar]
             logging.getLogger(BAR_LOGGER).setLevel(logging.INFO)
-        logging.root.handlers[:] = [handler]
-        logging.getLogger(PROVIDER_LOGGER).setLevel(logging.DEBUG if verbose else logging.INFO)
-        use_metadata_db()
         try:
             yield
         except EltError as error:
-            raise EltError(SECRETS.mask(str(error))) from None
+            raise EltError(secrets.mask(str(error))) from None
 
 
 def print_json(value: object) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,17 @@ from eltmaestro_provider.run.step_records import roll_up, tests_of
 from eltmaestro_provider.state.ledger.records import Run, Status, StepRecord, TestResult
 from eltmaestro_provider.state.ledger.report_reader import worst_status
 from eltmaestro_provider.state.loaded_through import JobProgress, LoadedTable
+from eltmaestro_provider.ui.run_summary import (
+    ended_behind,
+    how_far_loaded,
+    loaded_until,
+    outcome_line,
+    status_text,
+    window_text,
+)
 from eltmaestro_provider.windows.cycles import DEFAULT_CYCLE
 from eltmaestro_provider.windows.names import VALIDITY
-from eltmaestro_provider.windows.walltime import EPOCH, format_time, wall_time
+from eltmaestro_provider.windows.walltime import format_time, wall_time
 
 _History = Sequence[tuple[Run, Sequence[StepRecord]]]
 _TEST_HEADING = ("test", "expected", "actual", "verdict")
@@ -36,12 +43,7 @@ def print_outcome(settled: Settled) -> None:
     # If every table has the whole window, the last line speaks for all of them.
     if settled.tables and (run.is_behind or len({table.through for table in settled.tables}) > 1):
         _print_loaded_tables(_tables_as_json(settled.tables))
-    summary = f"Run {run.id} {_status(run)}: window {_window(run)}"
-    if run.status is Status.COMPLETE and not run.counts_as_success:
-        summary += ", not counted as a last success"
-    if _ended_behind(run):
-        summary += f"; {_how_far_loaded(run)}"
-    print(summary)
+    print(outcome_line(run))
 
 
 def print_history(runs: _History, tables: Sequence[LoadedTable]) -> None:
@@ -69,12 +71,12 @@ def _history_row(run: Run, steps: Sequence[StepRecord]) -> tuple[str, ...]:
         notes.append("seed")
     if run.status is Status.COMPLETE and not run.counts_as_success:
         notes.append("not counted")
-    if _ended_behind(run):
-        notes.append(_how_far_loaded(run))
+    if ended_behind(run):
+        notes.append(how_far_loaded(run))
     counts = [step.row_count for step in steps if step.row_count is not None and not step.is_item]
     rows = f"{sum(counts):,}" if counts else ""
-    window = _window(run) if run.began else ""
-    return str(run.id), _status(run), _clock(run), window, rows, _duration(run), "; ".join(notes)
+    window = window_text(run) if run.began else ""
+    return str(run.id), status_text(run), _clock(run), window, rows, _duration(run), "; ".join(notes)
 
 
 def history_as_json(runs: _History, tables: Sequence[LoadedTable]) -> list[dict[str, Any]]:
@@ -97,8 +99,8 @@ def _run_as_json(run: Run, steps: Sequence[StepRecord]) -> dict[str, Any]:
         "clock": _clock(run),
         "steps": {step_id: worst_status(found) for step_id, found in statuses.items()},
         "counts": run.counts_as_success,
-        "loaded_until": _loaded_until(run.loaded_through),
-        "behind": _ended_behind(run),
+        "loaded_until": loaded_until(run.loaded_through),
+        "behind": ended_behind(run),
         "tables": None,
         "version": run.version,
         "seed": run.is_seed,
@@ -131,7 +133,7 @@ def job_as_json(
         "faults": faults,
         "clock": last and _clock(last),
         "error": last and last.message,
-        "loaded_until": _loaded_until(progress.through),
+        "loaded_until": loaded_until(progress.through),
         "behind": progress.is_behind,
         "tables": _tables_as_json(progress.tables),
     }
@@ -176,7 +178,7 @@ def _tables_as_json(tables: Sequence[LoadedTable]) -> list[dict[str, Any]]:
         {
             "table": table.name,
             "connection": table.connection or None,
-            "loaded_until": _loaded_until(table.through),
+            "loaded_until": loaded_until(table.through),
             "step": table.held_back_by,
         }
         for table in tables
@@ -188,26 +190,6 @@ def _print_loaded_tables(tables: Sequence[dict[str, Any]]) -> None:
     print_table([("table", "connection", "loaded until", "by step"), *(tuple(map(printable, row)) for row in rows)])
 
 
-def _ended_behind(run: Run) -> bool:
-    return run.status is Status.COMPLETE and run.is_behind
-
-
-def _status(run: Run) -> str:
-    return f"{run.status}, behind" if _ended_behind(run) else run.status
-
-
-def _loaded_until(through: datetime | None) -> str | None:
-    """Format the time, or return None if nothing is loaded."""
-    return format_time(through) if through and through > EPOCH else None
-
-
-def _how_far_loaded(run: Run) -> str:
-    if until := _loaded_until(run.loaded_through):
-        return f"loaded until {until}"
-    # A run that does not count may have written rows, and its job may have no table at all.
-    return "a table has nothing loaded" if run.counts_as_success else "no window counts as loaded for the job yet"
-
-
 def row_count(step: StepRecord) -> str:
     return "" if step.row_count is None else f"{step.row_count:,}"
 
@@ -216,11 +198,6 @@ def _duration(timed: StepRecord | Run) -> str:
     if timed.started_at is None or timed.ended_at is None:
         return ""
     return f"{(timed.ended_at - timed.started_at).total_seconds():.2f} s"
-
-
-def _window(run: Run) -> str:
-    start, end = (format_time(run.frozen.windows.times[name]) for name in VALIDITY)
-    return f"[{start}, {end})"
 
 
 def _clock(run: Run) -> str:

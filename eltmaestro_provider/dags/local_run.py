@@ -35,10 +35,11 @@ from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.job.tables.table_order import TaskOrder
 from eltmaestro_provider.operators.run import BEGIN, END
-from eltmaestro_provider.operators.step import task_ids_by_path
+from eltmaestro_provider.operators.step import StepOperator, task_ids_by_path
 from eltmaestro_provider.run.call import Busy
 from eltmaestro_provider.run.end import Settled, settle
 from eltmaestro_provider.run.tasks.execution import NotYet
+from eltmaestro_provider.run.tasks.task_context import TASK_KEY
 from eltmaestro_provider.windows.walltime import instant_of, parse_timestamp
 
 log = logging.getLogger(__name__)
@@ -55,19 +56,26 @@ class Unsettled(EltError):
 def run_job(path: Path, now: str | None = None, conf: Mapping[str, str] | None = None) -> Settled | None:
     """Run the job and return the outcome, or None for a dry run. Raise an error if the run is refused."""
     with open_local_run(path, now, conf) as run:
-        return run.finish() if run.begin() else None
+        return run.run()
 
 
 @contextmanager
 def open_local_run(
-    path: Path, now: str | None, conf: Mapping[str, str] | None, files: JobFiles | None = None
+    path: Path,
+    now: str | None,
+    conf: Mapping[str, str] | None,
+    files: JobFiles | None = None,
+    stopping: Cancellation | None = None,
 ) -> Iterator[LocalScheduler]:
-    """Check the job and build its DAG. While the context is open, other runs can see that this one is alive."""
+    """Check the job and build its DAG. While the context is open, other runs can see that this one is alive.
+
+    To cancel `stopping`, from any thread and at any time, stops the run as Ctrl-C does.
+    """
     site = read_site()
     job = check_file(path, site, PlatformHook(site), files=files).sound_job()
     dag, dag_run = _dag_and_run(job, now, conf)
     with CutoffHook(local_context(dag, dag_run)) as hook, hook.host.ledger.hold_lock(dag_run.run_id):
-        yield LocalScheduler(job, hook, dag, dag_run)
+        yield LocalScheduler(job, hook, dag, dag_run, stopping or Cancellation())
 
 
 def hook_for(job: Job, now: str | None = None, conf: Mapping[str, str] | None = None) -> CutoffHook:
@@ -128,14 +136,20 @@ class LocalScheduler:
     hook: CutoffHook
     dag: DAG
     dag_run: LocalDagRun
+    _stopping: Cancellation
     states: dict[str, State] = field(default_factory=dict)
     _returned: dict[str, Any] = field(default_factory=dict)
-    _stopping: Cancellation = field(default_factory=Cancellation)
+
+    def run(self) -> Settled | None:
+        """Run every task and return the outcome, or None for a dry run."""
+        return self.finish() if self.begin() else None
 
     def begin(self) -> bool:
         """Run the first task, which raises an error if the run is refused. Return False for a dry run."""
+        task = self._task(BEGIN)
         try:
-            self._execute(self._task(BEGIN), 1)
+            with self._stopping.interruptible(task.on_kill):
+                self._execute(task, 1)
         except AirflowRescheduleException as wait_for_other:
             raise cast(Busy, wait_for_other.__cause__) from None
         except AirflowSkipException:
@@ -228,6 +242,7 @@ class LocalScheduler:
 
     def _run_with_retries(self, task: BaseOperator) -> State:
         try_number = 1
+        of_task = {TASK_KEY: ".".join(task.step_path) if isinstance(task, StepOperator) else None}
         while True:
             try:
                 self._returned[task.task_id] = self._execute(task, try_number)
@@ -239,10 +254,11 @@ class LocalScheduler:
             except AirflowRescheduleException as later:
                 self._stopping.sleep(_seconds_to_wait(later))
             except EltError as error:
-                log.error("[%s] FAILED: %s", task.task_id, error)
+                log.error("[%s] FAILED: %s", task.task_id, error, extra=of_task)
                 if try_number > (task.retries or 0) or isinstance(error, Stopped):
                     return State.FAILED
-                log.info("[%s] Retry %d of %d in %s", task.task_id, try_number, task.retries, task.retry_delay)
+                retry = (try_number, task.retries, task.retry_delay)
+                log.info("[%s] Retry %d of %d in %s", task.task_id, *retry, extra=of_task)
                 self._stopping.sleep(task.retry_delay.total_seconds())
                 try_number += 1
 

@@ -13,29 +13,20 @@ from eltmaestro_provider.cli.console import DONE, FAILED, REFUSED, print_json, p
 from eltmaestro_provider.cli.easy_sql_job import assignments, is_script, job_source
 from eltmaestro_provider.cli.run_reports import print_outcome
 from eltmaestro_provider.dags.builder import with_dag_faults
-from eltmaestro_provider.dags.folder import own_job_files
+from eltmaestro_provider.dags.copies import refuse_copy, run_unless_copy
 from eltmaestro_provider.dags.local_run import Unsettled, hook_for, open_local_run
 from eltmaestro_provider.elements.variable_name import CYCLE_OVERRIDE, DRY_RUN
-from eltmaestro_provider.errors import EltError, Location, collected
+from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.checks import Findings, check_file
 from eltmaestro_provider.job.loader import load_job
-from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.platforms.registry import platform_named
-from eltmaestro_provider.project.discovery import (
-    LOADER_FILE,
-    LastKnownPath,
-    copy_fault,
-    folder_of,
-    job_files,
-    written_name,
-)
+from eltmaestro_provider.project.discovery import job_files
 from eltmaestro_provider.project.folder_checks import CheckedFile, faults_among, with_asset_faults, with_copy_faults
 from eltmaestro_provider.run.begin.opening import log_overrides
 from eltmaestro_provider.run.preview import RehearsalFailed, first_rows, map_job
-from eltmaestro_provider.state.ledger.ledger import Ledger
 from eltmaestro_provider.state.ledger.records import Status
 from eltmaestro_provider.steps.base.catalog import Dataset, Lineage
 from eltmaestro_provider.ui.words import counted
@@ -59,17 +50,10 @@ def run_command(options: Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    is_job_file = not is_script(options.job)
     try:
         path, files = job_source(options.job, options, read_site(), connects=True)
         with open_local_run(path, options.now, _trigger_conf(options), files) as run:
-            if is_job_file:
-                _refuse_copy(run.job, run.hook.host.ledger)
-            if not run.begin():
-                return DONE
-            if is_job_file and not _noted_path(run.job):
-                LastKnownPath(run.job.site, run.job.name).write(_path_of(run.job))
-            settled = run.finish()
+            settled = run.run() if is_script(options.job) else run_unless_copy(run)
     except (Unsettled, RehearsalFailed) as error:
         print(f"FAILED: {error}")
         return FAILED
@@ -99,7 +83,7 @@ def check_command(options: Namespace) -> int:
     for path, findings in results.items():
         if findings.job and path in named:
             with collected(errors):
-                _refuse_copy(findings.job)
+                refuse_copy(findings.job)
     faults = dict.fromkeys(map(str, errors))
     for caution in dict.fromkeys(str(caution) for findings in results.values() for caution in findings.cautions):
         print(f"warning: {SECRETS.mask(caution)}")
@@ -193,35 +177,3 @@ def variables_command(options: Namespace) -> None:
         print_json(variables)
     else:
         print_table(list(variables.items()))
-
-
-def _refuse_copy(job: Job, ledger: Ledger | None = None) -> None:
-    """Refuse a copy of a job's file, which would run on the history and the checkpoints of the original.
-
-    This machine's note of the job's path says which is the original. Without a note, the ledger is asked, if given.
-    """
-    path = _path_of(job)
-    folder = folder_of(path).resolve()
-    holder = _noted_path(job)
-    if not holder or folder_of(holder).resolve() != folder:  # A file elsewhere belongs to another checkout.
-        holder = _file_of_last_run(ledger, job) if ledger else None
-    if not holder or written_name(holder) != job.name or holder.samefile(path):
-        return
-    if not (folder / LOADER_FILE).exists() or holder.resolve() in map(Path.resolve, own_job_files(folder)):
-        raise copy_fault(job.name, Location(str(holder)), job.where("jobName"))
-
-
-def _file_of_last_run(ledger: Ledger, job: Job) -> Path | None:
-    """The ledger knows the file's name and not its folder, so this finds an original only beside the job."""
-    with ledger.read() as reader:
-        version = next(filter(None, map(reader.latest_version, reader.job_ids([job.name]))), None)
-        return job.folder / reader.version(version)[0] if version else None
-
-
-def _noted_path(job: Job) -> Path | None:
-    path = LastKnownPath(job.site, job.name).path
-    return path if path and written_name(path) == job.name else None
-
-
-def _path_of(job: Job) -> Path:
-    return job.folder.resolve() / Path(job.file).name

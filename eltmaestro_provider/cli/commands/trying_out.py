@@ -28,10 +28,11 @@ import httpx
 
 import eltmaestro_provider
 from eltmaestro_provider.cli.commands.authoring import init_command
-from eltmaestro_provider.cli.console import DONE, FAILED, PROVIDER_LOGGER, print_table
+from eltmaestro_provider.cli.console import DONE, FAILED, print_table
 from eltmaestro_provider.cli.run_reports import row_count
 from eltmaestro_provider.dags.local_run import run_job
 from eltmaestro_provider.errors import EltError, suggest
+from eltmaestro_provider.hooks.logs import PROVIDER_LOGGER
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.hooks.settings import airflow_home, read_site

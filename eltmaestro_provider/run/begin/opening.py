@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import re
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -15,6 +14,7 @@ from eltmaestro_provider.job.checks import check_job
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.snapshot import Snapshot
 from eltmaestro_provider.job.tables.task_tree import TaskTree, tasks_of
+from eltmaestro_provider.project.git import GIT_ERRORS, run_git
 from eltmaestro_provider.run.begin.freezing import freeze, freeze_child, with_override_file
 from eltmaestro_provider.run.begin.graphs import graph_for_run
 from eltmaestro_provider.run.begin.harms import find_harms, refuse_harm
@@ -34,7 +34,6 @@ from eltmaestro_provider.windows import names
 from eltmaestro_provider.windows.walltime import format_time
 
 log = logging.getLogger(__name__)
-_GIT_SECONDS = 10
 _HEADING = "---- Runtime variables ----"
 _IN_JINJA = re.compile(rb"""\belt(?:\.|\[["']\$?)(\w+)""")
 
@@ -111,7 +110,7 @@ def provenance_of(host: Host, invocation: Invocation, job: Job) -> Provenance:
     with host.ledger.read() as ledger:
         if ledger.has_commit(version_digest(snapshot.main_file, snapshot.stored())):
             return Provenance(snapshot, None)
-    with suppress(OSError, subprocess.SubprocessError):  # There is no git here, or no repository.
+    with suppress(*GIT_ERRORS):  # There is no git here, or no repository.
         return Provenance(snapshot, _last_commit(folder, snapshot, invocation.checkout))
     return Provenance(snapshot, None)
 
@@ -121,9 +120,7 @@ def _last_commit(folder: Path, snapshot: Snapshot, checkout: Checkout | None) ->
     place = (f"--git-dir={checkout.repository}", f"--work-tree={checkout.root}") if checkout else ()
 
     def git(*arguments: str) -> str:
-        command = ["git", "--literal-pathspecs", "--no-optional-locks", *place, *arguments, "--", *snapshot.contents]
-        done = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=_GIT_SECONDS)
-        return done.stdout.decode(errors="replace")
+        return run_git(folder, *place, *arguments, "--", *snapshot.contents).decode(errors="replace")
 
     # A child's files are those that its batch stored, and may have been edited and committed since.
     if any((folder / name).read_bytes() != content for name, content in snapshot.contents.items()):

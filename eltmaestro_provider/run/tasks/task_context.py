@@ -51,6 +51,8 @@ from eltmaestro_provider.windows.walltime import format_time
 log = logging.getLogger(__name__)
 
 
+TASK_KEY = "eltmaestro_task"
+"""A task's log records have this attribute, with a value such as `load`, `child.load` or `loop[3]`."""
 _LONGEST_LABEL = 80
 MAX_STATEMENTS = 200_000
 MAX_VALUE = 2000
@@ -265,7 +267,8 @@ class StepLog(logging.LoggerAdapter[logging.Logger]):
         self._step_id, self._secrets = step_id, secrets
 
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
-        self.logger.log(level, "[%s] %s", self._step_id, self._secrets.mask(str(msg) % args), **kwargs)
+        text = self._secrets.mask(str(msg) % args)
+        self.logger.log(level, "[%s] %s", self._step_id, text, **{"extra": {TASK_KEY: self._step_id}, **kwargs})
 
 
 @dataclass
