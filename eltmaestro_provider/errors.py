@@ -28,6 +28,9 @@ class Location:
 class EltError(Exception):
     """This error is shown as `file:line: cause; remedy`, and never with a traceback."""
 
+    trail: tuple[Location, ...] = ()
+    """These places led to the error, innermost first. For a fault in an SQL file, one is the step that names it."""
+
     def __init__(self, cause: str, remedy: str = "", where: Location | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
@@ -73,6 +76,8 @@ def located(where: Location | None) -> Iterator[None]:
     except EltError as error:
         if error.where is None and not isinstance(error, Faults):
             error.where = where
+        for each in error.errors if isinstance(error, Faults) else [error]:
+            each.trail += (where,) if where else ()
         raise
 
 

@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 from eltmaestro_provider.errors import MAX_FAULTS, EltError, Faults, Location, are_enough, collected
 from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.loader import Unreadable, load_job
-from eltmaestro_provider.job.model import Job, Setup
+from eltmaestro_provider.job.model import Caller, Job, Setup
 from eltmaestro_provider.job.scheduling import check_schedule
 from eltmaestro_provider.job.secrets import REMEDY, mask_faults, password_cautions
 from eltmaestro_provider.job.site import Site
@@ -81,11 +81,12 @@ def check_file(
     airflow: ConnectionChecker | None = None,
     platform: Platform | None = None,
     files: JobFiles | None = None,
+    caller: Caller | None = None,
 ) -> Findings:
     found: list[EltError] = []
     with collected(found):
         try:
-            return check_job(load_job(path, site, platform, files), airflow)
+            return check_job(load_job(path, site, platform, files, caller), airflow)
         except Unreadable as broken:
             checker = _StepChecker(airflow, broken.errors)
             checker.check(broken.setup, broken.steps)
@@ -108,6 +109,13 @@ def check_job(top: Job, airflow: ConnectionChecker | None = None) -> Findings:
             found += (*_used_before_set(top, tasks), *tasks.input_faults())
             found += graph_faults(TableGraph(tasks))
     return Findings.of(top, mask_faults(found, (job for _, job in top.tree())))
+
+
+def step_findings(job: Setup, steps: Sequence[Step], airflow: ConnectionChecker | None) -> list[EltError]:
+    """Check the job's variables and connections, and each step by itself. The steps need not form a plan."""
+    checker = _StepChecker(airflow)
+    checker.check(job, steps)
+    return checker.found
 
 
 def _unused_sources(job: Job) -> Iterator[EltError]:
@@ -160,6 +168,12 @@ class _StepChecker:
         return takewhile(lambda item: not are_enough(self._faults), items)
 
     def check(self, job: Setup, steps: Sequence[Step]) -> None:
+        earlier = len(self.found)
+        self._check(job, steps)
+        for finding in self.found[earlier:]:
+            finding.trail += tuple(step.where for step in reversed(job.calling_steps))
+
+    def _check(self, job: Setup, steps: Sequence[Step]) -> None:
         resolver = stand_in_resolver(job)
         for name, value in self._while_needed(job.variables.items()):
             with self._checking(value.where):

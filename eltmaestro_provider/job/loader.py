@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice
@@ -40,18 +40,27 @@ class Unreadable(Faults):
         self.steps = steps
 
 
-def load_job(path: Path, site: Site, platform: Platform | None = None, files: JobFiles | None = None) -> Job:
-    """Read a job. `platform` replaces the platform that it names, and `files` may hold a job that is not on disk."""
-    return read_job(files or JobFiles(path.parent), path.name, site, platform)
+def load_job(
+    path: Path,
+    site: Site,
+    platform: Platform | None = None,
+    files: JobFiles | None = None,
+    caller: Caller | None = None,
+) -> Job:
+    """Read a job. `platform` replaces the platform that it names, and `files` may hold a job that is not on disk.
+
+    With a `caller`, the job is read as that step's child, and so has its parents' variables.
+    """
+    return JobLoader(files or JobFiles(path.parent), site, platform).job(path.name, caller)
 
 
 def read_job(files: JobFiles, file: str, site: Site, platform: Platform | None = None) -> Job:
-    return _Loader(files, site, platform).job(file, None)
+    return JobLoader(files, site, platform).job(file, None)
 
 
 def load_setup(path: Path, site: Site, files: JobFiles | None = None) -> Setup:
     """Read a job without its steps, which may be broken."""
-    return _Loader(files or JobFiles(path.parent), site, None).setup(path.name, None)[0]
+    return JobLoader(files or JobFiles(path.parent), site, None).setup(path.name, None)[0]
 
 
 def step_nodes(root: Node) -> list[Node]:
@@ -65,8 +74,26 @@ def step_variable_names(nodes: Sequence[Node]) -> tuple[str, ...]:
     return tuple(node.attributes.get("name", "").strip().removeprefix("$") for node in setters)
 
 
+@dataclass(frozen=True)
+class JobParts:
+    """This is what could be read of one job file, with the faults of the rest."""
+
+    setup: Setup
+    nodes: Sequence[Node]
+    steps: Sequence[Step]
+    children: Mapping[str, Job]
+    followed: Sequence[tuple[str, ...]]
+    errors: Sequence[EltError]
+
+    def planned(self) -> Job:
+        own = self.setup
+        setup = (own.head, own.site, own.files, own.file, own.caller, own.step_variables)
+        steps, followed = tuple(self.steps), tuple(self.followed)
+        return Job(*setup, steps=steps, plan=make_plan(steps), children=self.children, followed=followed)
+
+
 @dataclass
-class _Loader:
+class JobLoader:
     files: JobFiles
     site: Site
     platform: Platform | None
@@ -87,9 +114,11 @@ class _Loader:
             raise PastLimit(cause, "split it")
         if root.tag != Head.tag:
             raise EltError(f"the file holds <{root.tag}>", "put the job in a <job> element, in lower case", root.where)
-        head_node = replace(root, children=[node for node in root.children if node.tag != "steps"])
-        head = Binder(others=("steps",), parents_of=_parents_of).bind(Head, head_node)
+        head = self.head(replace(root, children=[node for node in root.children if node.tag != "steps"]))
         return Setup(head, self.site, self.files, os.path.normpath(file), caller), root
+
+    def head(self, node: Node) -> Head:
+        return Binder(others=("steps",), parents_of=_parents_of).bind(Head, node)
 
     def job(self, file: str, caller: Caller | None) -> Job:
         setup, root = self.setup(file, caller)
@@ -112,12 +141,14 @@ class _Loader:
                 break
             with collected(errors, follows.where):
                 followed.append(self._names_of(setup, follows.job))
+        return self.assemble(JobParts(setup, nodes, steps, children, followed, errors))
+
+    def assemble(self, parts: JobParts) -> Job:
+        errors = list(parts.errors)
         if not errors:
             with collected(errors):
-                plan = make_plan(steps)
-                parts = (head, self.site, self.files, setup.file, caller, setup.step_variables)
-                return Job(*parts, steps=tuple(steps), plan=plan, children=children, followed=tuple(followed))
-        raise Unreadable(mask_faults(errors, [setup]), setup, steps)
+                return parts.planned()
+        raise Unreadable(mask_faults(errors, [parts.setup]), parts.setup, parts.steps)
 
     def _names_of(self, job: Setup, followed: str) -> tuple[str, ...]:
         names = self.setup(job.beside(followed), None)[0].names if followed.lower().endswith(".xml") else (followed,)

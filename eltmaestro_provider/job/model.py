@@ -84,6 +84,11 @@ class Setup(JobSettings):
             for variable in self.head.variables
         }
 
+    @property
+    def calling_steps(self) -> tuple[JobStep, ...]:
+        """Return the steps that lead down to this job, from the top job's on."""
+        return (*self.caller.job.calling_steps, self.caller.step) if self.caller else ()
+
     def settings_of(self, platform: Platform) -> Mapping[str, Value]:
         return {name: value for name, value in self.site.system(platform).items() if name not in self.variables}
 

@@ -28,6 +28,10 @@ MAX_LINKS = 250_000
 _RETRY_DELAY = timedelta(seconds=10)
 
 
+class OrderFault(EltError):
+    """A success or failure arrow is faulty. That changes none of the rows of its step."""
+
+
 @dataclass(frozen=True)
 class Task:
     step: Action
@@ -130,7 +134,8 @@ def arrow_faults(steps: Sequence[Step], ids: Iterable[str]) -> Iterator[EltError
             for other in others:
                 if other not in known:
                     remedy = suggest(other, (name for name in known if name != step.id))
-                    yield EltError(f"{arrow} names an unknown step, {other}", remedy, step.where)
+                    kind = EltError if arrow == "from" else OrderFault
+                    yield kind(f"{arrow} names an unknown step, {other}", remedy, step.where)
                 elif arrow == "from" and other in by_id and not isinstance(by_id[other], RowStep):
                     yield EltError(f"step {other} gives no rows", f'use after="{other}"', step.where)
         for former in step.formerly:

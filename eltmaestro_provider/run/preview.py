@@ -1,11 +1,11 @@
 """A `Preview` is the next run as it would be, worked out from the ledger without reaching a warehouse.
 
-`map_job`, `first_rows` and `rehearse_scripts` take a preview to the warehouse, on sessions that change nothing.
+`mapping`, `step_preview` and `rehearse_scripts` take a preview to the warehouse, on sessions that change nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -39,7 +39,7 @@ from eltmaestro_provider.state.run_graph import RunGraph
 from eltmaestro_provider.steps.base.catalog import Lineage, PlannedCatalog
 from eltmaestro_provider.steps.base.input_rows import traced
 from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, RowStep, push_down
-from eltmaestro_provider.steps.base.step import StepContext
+from eltmaestro_provider.steps.base.step import Step, StepContext
 from eltmaestro_provider.steps.easy_sql import EasySql
 from eltmaestro_provider.variables.in_text import display_value
 from eltmaestro_provider.variables.scope import Scope, Value
@@ -72,6 +72,7 @@ class Preview:
         self._host, self._invocation = host, invocation
         self._secrets = SecretValues(host.secrets, external_values(host, may_be_missing=True))
         self.tasks = tasks_of(job)
+        self._windows: dict[StepPath, TaskWindow] = {}
         trigger = parse_trigger(invocation.conf, job)
         with host.ledger.read() as ledger:
             self.frozen = with_override_file(freeze(ledger, self.tasks, clock, trigger), job, consume=False)
@@ -95,6 +96,21 @@ class Preview:
     def graph(self) -> RunGraph:
         return graph_as_written(self.tasks)
 
+    @cached_property
+    def _has_graph(self) -> bool:
+        """Steps that wait for each other's tables have none. `check` reports that, and their rows can still be seen."""
+        with suppress(EltError):
+            return bool(self.graph)
+        return False
+
+    def find_windows(self, leaves: Iterable[StepPath]) -> None:
+        """Work out the windows of these tasks in one reading of the ledger, since each reading has a cost."""
+        if (missing := [path for path in leaves if path not in self._windows]) and self._has_graph:
+            with self._host.ledger.read() as ledger:
+                for path in missing:
+                    frozen = self._levels[path[:-1]].frozen
+                    self._windows[path] = expected_window(ledger, self.tasks, self.graph, path, frozen)
+
     def variables(self) -> dict[str, str]:
         not_set_yet = self._levels[()].set_by_steps
         return {f"${name}": self._display_value(name) for name in sorted(self.scope) if name not in not_set_yet}
@@ -112,6 +128,7 @@ class Preview:
 
     def scripts(self) -> Iterator[str]:
         """Yield what each task would execute, under a heading."""
+        self.find_windows(self.tasks.leaves(enabled=True))
         for path in self.tasks.leaves():
             with located(self.tasks.task(path).step.where):
                 yield self._host.secrets.mask(self._script(path))
@@ -121,10 +138,14 @@ class Preview:
         heading = f"-- {'.'.join(path)}: <{task.step.tag}> at {task.step.where}"
         if not self.tasks.is_enabled(path):
             return f"{heading}, disabled"
+        return f"{heading}\n{self.script(path)}"
+
+    def script(self, path: StepPath, comment: str = "--") -> str:
+        """Return what a task would execute, after a comment if it has a window of its own. Secrets are not masked."""
         context, window = self.context(path)
-        script = task.step.resolved(context).render(context)
+        script = self.tasks.task(path).step.resolved(context).render(context)
         note = window.note(self._levels[path[:-1]].frozen, context.resolver.used.names)
-        return f"{heading}\n-- {note}\n{script}" if note else f"{heading}\n{script}"
+        return f"{comment} {note}\n{script}" if note else script
 
     def set_by_steps(self, path: StepPath) -> set[str]:
         """Return the variables that steps will set before this task. The preview has only stand-ins for them."""
@@ -133,10 +154,10 @@ class Preview:
     def context(self, path: StepPath) -> tuple[StepContext, TaskWindow]:
         """The path may end in a step that belongs to no task. Such a step gets the run's window."""
         levels = [self._levels[path[:depth]] for depth in range(len(path))]
-        job, window = levels[-1].job, TaskWindow()
-        if task := job.plan.tasks.get(path[-1]):
-            with self._host.ledger.read() as ledger:
-                window = expected_window(ledger, self.tasks, self.graph, path, levels[-1].frozen)
+        job = levels[-1].job
+        if (task := job.plan.tasks.get(path[-1])) and task.id not in job.children:
+            self.find_windows([path])
+        window = self._windows.get(path, TaskWindow())
         context = StepContext(
             job=job,
             platform=job.platform,
@@ -149,14 +170,7 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class JobMapping:
-    findings: list[EltError]
-    lineage: list[tuple[str | None, Lineage]]
-    """Each entry begins with the id of its connection."""
-
-
-@dataclass(frozen=True)
-class _ReadingConnections(PreviewConnections):
+class ReadingConnections(PreviewConnections):
     """Sources and files are only ever read, so a preview may open them."""
 
     sessions: Sessions
@@ -168,80 +182,15 @@ class _ReadingConnections(PreviewConnections):
         return self.sessions.store(path, conn_id)
 
 
-@contextmanager
-def _with_sources(host: Host, job: Job, context: StepContext) -> Iterator[StepContext]:
-    with Sessions(host, job, Cancellation()) as sessions:
-        yield replace(context, connections=_ReadingConnections(host, job, sessions))
-
-
-def map_job(host: Host, preview: Preview) -> JobMapping:
-    """Carry column names and types through every task, in order."""
-    mapping, tasks = JobMapping([], []), preview.tasks
-    catalogs: dict[str | None, PlannedCatalog] = {}
-    opaque_texts: list[str] = []
-
-    def catalog_of(job: Job, in_doubt: bool, conn_id: str | None) -> PlannedCatalog:
-        conn_id = conn_id or job.head.platform_id
-        if conn_id not in catalogs:
-            sessions = stack.enter_context(Sessions(host, job, Cancellation(), only_looks=True))
-            catalogs[conn_id] = PlannedCatalog(sessions.session(conn_id), mapping.findings)
-            catalogs[conn_id].opaque_texts = opaque_texts
-        catalogs[conn_id].in_doubt = in_doubt
-        return catalogs[conn_id]
-
-    with ExitStack() as stack:
-        for path in tasks.leaves(enabled=True):
-            job, step, context = tasks.job(path), tasks.task(path).step, preview.context(path)[0]
-            in_doubt = not tasks.uses(path).data.isdisjoint(preview.set_by_steps(path))
-            with collected(mapping.findings, step.where), _with_sources(host, job, context) as context:
-                step.resolved(context).inspect(context, partial(catalog_of, job, in_doubt))
-            for conn_id, catalog in catalogs.items():
-                mapping.lineage.extend((conn_id, replace(flow, step_id=".".join(path))) for flow in catalog.lineage)
-                catalog.lineage.clear()
-    return mapping
-
-
-def first_rows(
-    host: Host, preview: Preview, step_name: str, limit: int
-) -> tuple[list[str], list[tuple[str | None, ...]]]:
-    """Return the column names and the first rows that a step gives or, if it is a target, takes."""
-    job, path, step_id = _find_step(preview.tasks.top, step_name)
-    context = preview.context(path)[0]
-    context = replace(context, sources={step.id: step for step in job.steps if isinstance(step, RowStep)})
-    limit = min(limit, COUNT.parse(context.setting("MAX_CACHE_SIZE")))
-    offline = QueryCompiler(context)
-    offline.query_for(step_id)
-    for name in sorted(context.resolver.used.data.intersection(preview.set_by_steps(path))):
-        where = offline.parts[step_id].where
-        raise EltError(f"${name} gets its value only in a run", "give it a default in a <jobVariable>", where)
-    with Sessions(host, job, Cancellation(), only_looks=True) as sessions, _with_sources(host, job, context) as context:
-        session = sessions.session(None)
-        compiler = QueryCompiler(context, session, pushdowns=push_down(context, step_id, Pushdown(limit=limit)))
-        try:
-            with traced(compiler, session):
-                for part in (part for part in offline.parts.values() if part.is_staged):
-                    compiler.built(part.step_id)
-                session.connection.forbid_writes()
-                names = [column.name for column in compiler.columns_of(step_id) or ()]
-                source = session.platform.sql(relation(verbatim(compiler.query_for(step_id)), "previewed"))
-                query = context.setting("QUERY_PREVIEW_CACHE", SOURCE=source, LIMIT=str(limit))
-                return names, session.texts(query, limit)
-        except NoRows as reason:
-            raise EltError(str(reason)) from None
-
-
-def _find_step(top: Job, step_name: str) -> tuple[Job, StepPath, str]:
-    """Return the step's job, the path of a task that reads its rows, and the id of the step that gives them."""
-    choices = {}
-    for job_path, job in top.tree():
-        for step in job.steps:
-            readers = (task.id for task in job.plan.tasks.values() if step.id == task.id or step.id in task.sources)
-            if isinstance(step, RowStep) or step.inputs:
-                giver = step.id if isinstance(step, RowStep) else step.inputs[0]
-                choices[".".join((*job_path, step.id))] = (job, (*job_path, next(readers, step.id)), giver)
-    if step_name not in choices:
-        raise EltError(f"no step {step_name} gives or takes rows", suggest(step_name, choices) if choices else "")
-    return choices[step_name]
+def steps_behind(steps: Mapping[str, Step], step_id: str) -> dict[str, Step]:
+    """Return the step and all that give it rows, directly or not, in the order of the file."""
+    found: dict[str, Step] = {}
+    pending = [step_id]
+    while pending:
+        if (name := pending.pop()) not in found:
+            found[name] = steps[name]
+            pending += steps[name].inputs
+    return dict(sorted(found.items(), key=lambda item: item[1].where.line or 0))
 
 
 class RehearsalFailed(EltError):

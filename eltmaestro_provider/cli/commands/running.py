@@ -34,7 +34,9 @@ from eltmaestro_provider.project.discovery import (
 )
 from eltmaestro_provider.project.folder_checks import CheckedFile, faults_among, with_asset_faults, with_copy_faults
 from eltmaestro_provider.run.begin.opening import log_overrides
-from eltmaestro_provider.run.preview import RehearsalFailed, first_rows, map_job
+from eltmaestro_provider.run.mapping import map_job
+from eltmaestro_provider.run.preview import RehearsalFailed
+from eltmaestro_provider.run.step_preview import first_rows
 from eltmaestro_provider.state.ledger.ledger import Ledger
 from eltmaestro_provider.state.ledger.records import Status
 from eltmaestro_provider.steps.base.catalog import Dataset, Lineage
@@ -136,8 +138,8 @@ def preview_command(options: Namespace) -> None:
 
     job = load_job(options.job, read_site())
     with hook_for(job, options.now, _trigger_conf(options)) as hook:
-        names, rows = first_rows(hook.host, hook.preview(job), options.step, options.limit)
-    print_table([list(map(cell, row)) for row in (names, *rows)])
+        first = first_rows(hook.host, hook.preview(job), options.step, options.limit)
+    print_table([list(map(cell, row)) for row in ([column.name for column in first.columns], *first.rows)])
 
 
 def lineage_command(options: Namespace) -> None:

@@ -32,6 +32,10 @@ class DatabaseError(EltError):
         return any(word in self.cause.casefold() for word in ("permission", "privilege", "denied", "authorized"))
 
 
+class FileInUse(EltError):
+    """A database in a file takes one writer, and another program has kept it for longer than the wait allows."""
+
+
 def shown(text: str) -> str:
     """Quote a value for a message. A long one is left out whole, because half a secret could not be masked."""
     return repr(text) if len(text) <= SHOWN_LENGTH else f"one of {len(text)} characters"

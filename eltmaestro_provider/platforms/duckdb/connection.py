@@ -19,7 +19,7 @@ import duckdb
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.platforms.base.connection import Connection
 from eltmaestro_provider.platforms.base.database import WarehouseDialect
-from eltmaestro_provider.platforms.base.refusals import DatabaseError
+from eltmaestro_provider.platforms.base.refusals import DatabaseError, FileInUse
 from eltmaestro_provider.platforms.base.task_services import SessionRequest
 from eltmaestro_provider.sql.columns import Column
 
@@ -40,6 +40,8 @@ class OpenFile:
 
     def admits(self, is_source: bool, is_read_only: bool) -> bool:
         """A thread must not wait for itself, as it would with two connections that name one file."""
+        if self.is_read_only and is_read_only:
+            return True
         is_own = self.thread is threading.current_thread()
         return (is_own or self.thread is None) if is_source else (is_own and self.is_read_only == is_read_only)
 
@@ -122,7 +124,7 @@ class DuckDBConnection(Connection):
 
 @contextmanager
 def _opened(request: SessionRequest, is_source: bool) -> Iterator[OpenFile]:
-    """Sources share a file, and so do the users of one thread. All else waits for it to be closed."""
+    """Those that only read share a file, and so do the users of one thread. All else waits for it to be closed."""
     hook, database = request.hook, request.hook.get_database()
     if database.startswith(":memory:"):
         raise EltError("the DuckDB connection names no file, so its rows would vanish", "put a path in its host")
@@ -185,7 +187,7 @@ def _open_in_turn(request: SessionRequest, hook: Any, path: Path, is_source: boo
                     _override(hook := copy.copy(hook), log=_QUIET)
         waited = time.monotonic() - started
         if waited > request.lock_wait_seconds:
-            raise EltError(
+            raise FileInUse(
                 f"the DuckDB file is still in use after {request.lock_wait_seconds:g} s: {holder}",
                 "close it there, or raise [eltmaestro] lock_wait_seconds",
             )

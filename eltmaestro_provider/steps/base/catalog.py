@@ -11,7 +11,7 @@ from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.platforms.base.refusals import DatabaseError
 from eltmaestro_provider.platforms.base.session import Session
 from eltmaestro_provider.sql.columns import Column, match_column
-from eltmaestro_provider.sql.compiler import fault_offset
+from eltmaestro_provider.sql.compiler import Part, fault_offset
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.trees import exp
 from eltmaestro_provider.state.checkpoint_store import table_identity
@@ -59,6 +59,10 @@ class PlannedCatalog:
     """The SQL holds stand-ins for values or types, so only faults in its names are reported."""
     opaque_texts: list[str] = field(default_factory=list)
     """These are the texts of earlier steps whose effects are unknown. A table that they mention may exist by then."""
+    parts: dict[str, Part] = field(default_factory=dict)
+    """By step id, these are the row steps that have been checked. One whose columns are unknown has no SQL."""
+    refused: set[str] = field(default_factory=set)
+    """The database has refused the SQL of these steps, so the types of their columns are stand-ins."""
     _planned: dict[str, list[Column] | None] = field(default_factory=dict)
 
     def columns(self, table: TableName) -> list[Column]:
@@ -107,6 +111,7 @@ class PlannedCatalog:
             return sql, self.describe(statement)
         except DatabaseError as error:
             failure = error
+        self.refused.add(step_id)
         offset = statement.rindex(sql)
         query = QueryColumns(statement, self.session.platform, self.names)
         bad = [name for name in query.bad_names() if name.start >= offset]

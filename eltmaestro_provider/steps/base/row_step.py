@@ -378,6 +378,7 @@ class QueryCompiler:
             self._set_columns(part, columns)
             is_sound = True
         part.sql = part.sql if is_sound else ""
+        catalog.parts[part.step_id] = part
 
     def _name(self, step_id: str) -> str:
         if self.private_names or step_id in self._contested:

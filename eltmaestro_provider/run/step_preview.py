@@ -1,0 +1,107 @@
+"""Show one step as the next run would have it: its first rows, or its SQL. Nothing is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from eltmaestro_provider.cancellation import Cancellation
+from eltmaestro_provider.elements.kinds import COUNT
+from eltmaestro_provider.errors import EltError, suggest
+from eltmaestro_provider.job.model import Job, StepPath
+from eltmaestro_provider.run.host import Host
+from eltmaestro_provider.run.mapping import JobMapper
+from eltmaestro_provider.run.preview import Preview, ReadingConnections, steps_behind
+from eltmaestro_provider.run.sessions import Sessions
+from eltmaestro_provider.sources.files import NoRows
+from eltmaestro_provider.sql.columns import Column
+from eltmaestro_provider.sql.trees import relation, verbatim
+from eltmaestro_provider.steps.base.input_rows import hiding_values, traced
+from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, RowStep, push_down
+from eltmaestro_provider.steps.base.step import Step
+
+
+@dataclass(frozen=True)
+class FirstRows:
+    columns: Sequence[Column]
+    rows: Sequence[tuple[str | None, ...]]
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class _Branch:
+    """A branch is a row step with all those behind it."""
+
+    job: Job
+    path: StepPath
+    """This leads to a task that reads the rows, whose window they get, or else to the step itself."""
+    step_id: str
+    sources: Mapping[str, Step]
+
+
+def first_rows(
+    host: Host, preview: Preview, step_name: str, limit: int, cancellation: Cancellation | None = None
+) -> FirstRows:
+    """Return the first rows that a step gives or, if it is a target, takes."""
+    branch = _find_branch(preview.tasks.top, step_name)
+    job, step_id = branch.job, branch.step_id
+    context = replace(preview.context(branch.path)[0], sources=branch.sources)
+    limit = min(limit, COUNT.parse(context.setting("MAX_CACHE_SIZE")))
+    offline = QueryCompiler(context)
+    offline.query_for(step_id)
+    for name in sorted(context.resolver.used.data.intersection(preview.set_by_steps(branch.path))):
+        where = offline.parts[step_id].where
+        raise EltError(f"${name} gets its value only in a run", "give it a default in a <jobVariable>", where)
+    with Sessions(host, job, cancellation or Cancellation(), only_looks=True) as sessions:
+        session = sessions.session(None)
+        context = replace(context, connections=ReadingConnections(host, job, sessions))
+        # One row more than the limit shows whether there are further rows.
+        compiler = QueryCompiler(context, session, pushdowns=push_down(context, step_id, Pushdown(limit=limit + 1)))
+        try:
+            with hiding_values(compiler), traced(compiler, session):
+                for part in (part for part in offline.parts.values() if part.is_staged):
+                    compiler.built(part.step_id)
+                session.connection.forbid_writes()
+                columns = compiler.columns_of(step_id) or []
+                source = session.platform.sql(relation(verbatim(compiler.query_for(step_id)), "previewed"))
+                query = context.setting("QUERY_PREVIEW_CACHE", SOURCE=source, LIMIT=str(limit + 1))
+                rows = session.texts(query, limit + 1)
+        except NoRows as reason:
+            raise EltError(str(reason)) from None
+    return FirstRows(columns, rows[:limit], len(rows) > limit)
+
+
+def step_query(host: Host, preview: Preview, step_name: str, cancellation: Cancellation) -> str:
+    """Return a row step's query, with its inputs as CTEs. Secrets are not masked.
+
+    If the warehouse cannot be reached or refuses the query, it has comments in place of the columns that it lacks.
+    """
+    branch = _find_branch(preview.tasks.top, step_name)
+    offline = QueryCompiler(replace(preview.context(branch.path)[0], sources=branch.sources))
+    query = offline.query_for(branch.step_id)
+    with JobMapper(host, preview, cancellation) as mapper:
+        if not (compiler := mapper.compile(branch.path, branch.sources, branch.step_id)):
+            mapper.map_tasks(until=branch.path)  # An earlier task may make a table that the step reads.
+            compiler = mapper.compile(branch.path, branch.sources, branch.step_id)
+        if compiler:
+            query = compiler.query_for(branch.step_id)
+            # A stage gets a random name in each session, so it is shown under the name that `render` gives it.
+            for part in (part for part in compiler.parts.values() if part.is_staged):
+                query = query.replace(part.sql, offline.parts[part.step_id].sql)
+    return "\n;\n".join((*offline.preparations, query))
+
+
+def _find_branch(top: Job, step_name: str) -> _Branch:
+    choices = {
+        ".".join((*job_path, step.id)): (job_path, job, step)
+        for job_path, job in top.tree()
+        for step in job.steps
+        if isinstance(step, RowStep) or step.inputs
+    }
+    if step_name not in choices:
+        raise EltError(f"no step {step_name} gives or takes rows", suggest(step_name, choices) if choices else "")
+    job_path, job, step = choices[step_name]
+    readers = (task.id for task in job.plan.tasks.values() if step.id == task.id or step.id in task.sources)
+    giver = step.id if isinstance(step, RowStep) else step.inputs[0]
+    sources = steps_behind({each.id: each for each in job.steps}, giver)
+    return _Branch(job, (*job_path, next(readers, step.id)), giver, sources)
