@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
+from eltmaestro_provider.designer.folder import JobFolder
 from eltmaestro_provider.elements.binding import Binder
 from eltmaestro_provider.elements.node import parse_xml
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.job.files import read_bytes
 from eltmaestro_provider.job.head import JobName
 from eltmaestro_provider.project.discovery import written_name
 
 
-def names_of_file(path: Path) -> tuple[str, ...]:
+def names_of_file(folder: JobFolder, name: str) -> tuple[str, ...]:
     """Return the job's name and its former ones. A file that is gone, or that names no job, has none."""
+    path = folder.job_path(name)
+    try:
+        content = folder.read(name)
+    except EltError:
+        return ()
     with suppress(EltError):
-        if names := _declared_names(read_bytes(path, path.name)):
-            return names
+        return _declared_names(content)
     return tuple(filter(None, [written_name(path)]))
 
 

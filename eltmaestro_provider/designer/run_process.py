@@ -195,13 +195,13 @@ class RunProcesses:
     """These are the processes of one designer: the latest for each job file."""
 
     def __init__(self) -> None:
-        self._by_file: dict[Path, RunProcess] = {}
+        self._by_file: dict[str, RunProcess] = {}
         self._lock = threading.RLock()
         self._is_closed = False
 
     def find(self, path: Path, names: Sequence[str]) -> RunProcess | None:
         with self._lock:
-            process = self._by_file.get(path.resolve())
+            process = self._by_file.get(os.path.realpath(path))
             if process and (process.is_live or not (names and process.names)):
                 return process
             # A renamed job has a new file and keeps its process, and its old file may come to hold another job.
@@ -215,9 +215,9 @@ class RunProcesses:
             if (earlier := self.find(path, names)) and earlier.is_live:
                 raise EltError(f"{path.name} is running already", "wait for it, or stop it")
             ended = [file for file, process in self._by_file.items() if not process.is_live]
-            for file in (*ended[:-_ENDED_KEPT], path.resolve()):
+            for file in (*ended[:-_ENDED_KEPT], os.path.realpath(path)):
                 self._by_file.pop(file, None)
-            self._by_file[path.resolve()] = RunProcess(path, content, names, now, conf)
+            self._by_file[os.path.realpath(path)] = RunProcess(path, content, names, now, conf)
 
     def close(self) -> None:
         """Stop every run, and wait until each has ended."""

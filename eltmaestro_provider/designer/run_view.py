@@ -145,4 +145,4 @@ def _summary(ledger: ReportReader, run: Run) -> str:
         run.status is Status.COMPLETE and not run.counts_as_success and "not counted as a last success",
         ended_behind(run) and how_far_loaded(run),
     )
-    return " · ".join(filter(None, parts))
+    return " · ".join(part for part in parts if part)

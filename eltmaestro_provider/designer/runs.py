@@ -68,24 +68,24 @@ router = APIRouter(prefix="/runs", lifespan=_stopping_runs_at_end)
 @router.post("/start")
 def start_run(job: StartRequest, folder: InFolder, runs: WithRuns) -> None:
     path = folder.job_path(job.path)
-    content = folder.read(job.path) if path.exists() else None
+    content = folder.read_if_present(job.path)
     if content is None or revision_of(content) != job.revision:
         raise ChangedOnDisk(f"{job.path} has changed on disk", "open it again, or save over it, before you run it")
-    runs.processes.start(path, content, names_of_file(path), job.now, job.conf)
+    runs.processes.start(path, content, names_of_file(folder, job.path), job.now, job.conf)
 
 
 @router.post("/stop")
 def stop_run(job: JobPath, folder: InFolder, runs: WithRuns) -> None:
     """The run may have just ended by itself, so it is no error if there is none to stop."""
     path = folder.job_path(job.path)
-    if process := runs.processes.find(path, names_of_file(path)):
+    if process := runs.processes.find(path, names_of_file(folder, job.path)):
         process.stop()
 
 
 @router.post("/latest")
 def latest_run(job: LatestRequest, folder: InFolder, runs: WithRuns) -> RunView:
     path = folder.job_path(job.path)
-    names = names_of_file(path)
+    names = names_of_file(folder, job.path)
     process = runs.processes.find(path, names)
     view, is_own = latest_view(path.parent, names, process, runs.rebuilt)
     if process is None or not is_own:
@@ -97,7 +97,7 @@ def latest_run(job: LatestRequest, folder: InFolder, runs: WithRuns) -> RunView:
 @router.post("/step")
 def report_step(wanted: ReportRequest, folder: InFolder, runs: WithRuns) -> StepReport:
     path = folder.job_path(wanted.path)
-    names = names_of_file(path)
+    names = names_of_file(folder, wanted.path)
     # The job's name may have been edited since its live run began.
     if (process := runs.processes.find(path, names)) and process.is_live:
         names = (*names, *process.names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter
 
-from eltmaestro_provider.designer.folder import Draft, InFolder, JobPath
+from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath
 from eltmaestro_provider.designer.job_names import names_of_file
 from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.hooks.ledger import read_ledger
@@ -55,30 +55,30 @@ class VersionComparison:
 @router.post("/list")
 def list_versions(job: JobPath, folder: InFolder) -> list[Version]:
     path, site = folder.job_path(job.path), read_site()
-    zone = site.zone
+    zone, is_saved = site.zone, folder.revision(job.path) is not None
     with collected([]):
         zone = load_setup(path, site).zone
     dated = list(_commits(path, zone))
     try:
-        dated += _run_versions(path, site, zone)
+        dated += _run_versions(names_of_file(folder, job.path), site, zone)
     except EltError as error:  # The other versions are of use without a ledger.
         log.warning("The versions of %s that have run cannot be listed: %s", path.name, error)
     dated.sort(key=lambda each: each[0], reverse=True)
-    saved = [Version(_SAVED, "Saved file", job.path)] if path.is_file() else []
+    saved = [Version(_SAVED, "Saved file", job.path)] if is_saved else []
     return [*saved, *(version for _, version in dated)]
 
 
 def _commits(path: Path, zone: ZoneInfo) -> Iterator[tuple[datetime, Version]]:
-    for found in commits_of(path.resolve(), MAX_COMMITS):
+    for found in commits_of(path, MAX_COMMITS):
         commit = found.commit
         detail = f"Commit {short_id(commit.id)} · {commit.author} · {_time(found.authored_at, zone)}"
         yield found.authored_at, Version(_OF_GIT + commit.id, commit.subject or "(no subject)", detail)
 
 
-def _run_versions(path: Path, site: Site, zone: ZoneInfo) -> Iterator[tuple[datetime, Version]]:
+def _run_versions(names: Sequence[str], site: Site, zone: ZoneInfo) -> Iterator[tuple[datetime, Version]]:
     """A job may go back to an old version, so each is dated by its last run."""
     with read_ledger(site) as ledger:
-        for version in ledger.versions(ledger.job_ids(names_of_file(path)), MAX_RUN_VERSIONS):
+        for version in ledger.versions(ledger.job_ids(names), MAX_RUN_VERSIONS):
             first, last = version.first_run, version.last_run
             last_run = ledger.find_run(last) if last else None
             ran_at = last_run.started_at if last_run else version.stored_at
@@ -98,10 +98,9 @@ def compare_versions(draft: CompareRequest, folder: InFolder) -> VersionComparis
     path, site = folder.job_path(draft.path), read_site()
     old_files = None
     if draft.ref.startswith(_OF_LEDGER):
-        old = _stored_snapshot(path, site, draft.ref)
+        old = _stored_snapshot(folder, draft, site)
     else:
-        old_files = JobFiles(path.parent) if draft.ref == _SAVED else _committed_files(path, draft.ref)
-        old_files.read(path.name)
+        old_files = _saved_files(folder, draft) if draft.ref == _SAVED else _committed_files(folder, draft)
         with collected([]):  # This reads the files of the child jobs.
             load_job(path, site, files=old_files)
         old = Snapshot(path.name, old_files.contents)
@@ -120,19 +119,28 @@ def compare_versions(draft: CompareRequest, folder: InFolder) -> VersionComparis
         return VersionComparison(old_text, None, settings_changed=False)
 
 
-def _stored_snapshot(path: Path, site: Site, ref: str) -> Snapshot:
+def _saved_files(folder: JobFolder, draft: CompareRequest) -> JobFiles:
+    return folder.files_of(Draft(path=draft.path, text=folder.text_of(folder.read(draft.path))))
+
+
+def _stored_snapshot(folder: JobFolder, draft: CompareRequest, site: Site) -> Snapshot:
+    """Files outside the folder are left out, since the draft's side cannot have them."""
+    path = folder.job_path(draft.path)
     with read_ledger(site) as ledger:
-        for version in ledger.versions(ledger.job_ids(names_of_file(path))):
-            if ref == _OF_LEDGER + version.digest:
-                return Snapshot.of_stored(*ledger.version(version.digest))
+        for version in ledger.versions(ledger.job_ids(names_of_file(folder, draft.path))):
+            if draft.ref == _OF_LEDGER + version.digest:
+                main_file, files = ledger.version(version.digest)
+                held = {name: files[name] for name in files if name == main_file or folder.holds(path.parent / name)}
+                return Snapshot.of_stored(main_file, held)
     raise _unknown_version(path)
 
 
-def _committed_files(path: Path, ref: str) -> JobFiles:
+def _committed_files(folder: JobFolder, draft: CompareRequest) -> JobFiles:
     """The ref only chooses among the commits that git has listed for this file, and never goes to git itself."""
-    for found in commits_of(path.resolve(), MAX_COMMITS):
-        if ref == _OF_GIT + found.commit.id:
-            return CommittedFiles(path, found)
+    path = folder.job_path(draft.path)
+    for found in commits_of(path, MAX_COMMITS):
+        if draft.ref == _OF_GIT + found.commit.id:
+            return CommittedFiles(path, found, folder.holds)
     raise _unknown_version(path)
 
 

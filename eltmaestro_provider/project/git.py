@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -43,6 +44,7 @@ class FileCommit:
 def commits_of(file: Path, limit: int) -> list[FileCommit]:
     """Return the commits that changed the file, under any name, newest first. Without git there are none."""
     options = ("--follow", "--raw", "--root", "-z", "--no-relative", "--no-show-signature", "--encoding=UTF-8")
+    file = Path(os.path.realpath(file))
     try:
         log = run_git(file.parent, "log", *options, _LOG_FORMAT, f"--max-count={limit}", "--", file.name)
     except GIT_ERRORS:
@@ -61,10 +63,10 @@ def commits_of(file: Path, limit: int) -> list[FileCommit]:
 class CommittedFiles(JobFiles):
     """These are a job's files as one commit has them. A file that git did not track then is read from the folder."""
 
-    def __init__(self, file: Path, version: FileCommit) -> None:
+    def __init__(self, file: Path, version: FileCommit, may_read: Callable[[Path], bool]) -> None:
         """The job's own file has its present name here, whatever it was called in the commit."""
         super().__init__(file.parent)
-        self._repository, self._version = file.resolve().parent, version
+        self._repository, self._version, self._may_read = file.resolve().parent, version, may_read
         try:
             self.add(file.name, self._committed(version.path))
         except GIT_ERRORS:
@@ -73,6 +75,8 @@ class CommittedFiles(JobFiles):
 
     def read(self, name: str) -> bytes:
         name = os.path.normpath(name)
+        if not self._may_read(self.folder / name):
+            raise EltError(f"{self.shown(name)} may not be read from here")
         path = posixpath.normpath(posixpath.join(posixpath.dirname(self._version.path), name))
         if name not in self.contents and not path.startswith(("../", "/")):
             with suppress(*GIT_ERRORS):

@@ -111,6 +111,18 @@ def test_a_job_in_a_subfolder_has_the_children_of_its_commit(duck, post, commit)
     assert changes(post("compare", "jobs/MAIN.xml", ref=version["ref"], text=text)) == {"call": "changed"}
 
 
+def test_no_version_shows_a_file_outside_the_folder(duck, designer_in, commit):
+    text = duck.job('<jobStep id="call" job="../CHILD.xml"/>', folder="jobs").read_text()
+    duck.job('<sql id="outside" file="script.sql"/>', name="CHILD")
+    duck.write("script.sql", "select 1")
+    commit("Add both")
+    duck.run(job="jobs/MAIN")
+    client, draft = designer_in(duck.folder / "jobs"), {"path": "MAIN.xml", "text": text}
+    refs = [version["ref"] for version in client.post("versions/list", json={"path": "MAIN.xml"}).json()]
+    answers = [client.post("versions/compare", json={**draft, "ref": ref}) for ref in refs]
+    assert [(changes(answer.json()), "outside" in answer.text) for answer in answers] == [({}, False)] * 3
+
+
 def test_the_saved_file_is_listed_without_git_and_without_a_ledger(duck, post, commit):
     duck.job(STEPS)
     commit("Add the job")
