@@ -40,6 +40,8 @@ class OpenFile:
 
     def admits(self, is_source: bool, is_read_only: bool) -> bool:
         """A thread must not wait for itself, as it would with two connections that name one file."""
+        if self.is_read_only and is_read_only:
+            return True
         is_own = self.thread is threading.current_thread()
         if is_source:
             return is_own or self.thread is None or self.is_read_only
@@ -124,7 +126,7 @@ class DuckDBConnection(Connection):
 
 @contextmanager
 def _opened(request: SessionRequest, is_source: bool) -> Iterator[OpenFile]:
-    """Sources share a file that is only being read, and a thread's users share any. All else waits for it to close."""
+    """Those that only read share a file, and so do the users of one thread. All else waits for it to be closed."""
     hook, database = request.hook, request.hook.get_database()
     if database.startswith(":memory:"):
         raise EltError("the DuckDB connection names no file, so its rows would vanish", "put a path in its host")
