@@ -20,6 +20,7 @@ from eltmaestro_provider.files.decoding import decode_leniently
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
 from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.job.checks import ConnectionNeed
 from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.plan import Plan
@@ -141,6 +142,8 @@ class _DraftHook(PlatformHook):
         cancellation: Cancellation,
         only_looks: bool = False,
     ) -> Session:
+        if conn_id:  # The job may name a connection of another type, which its platform's driver could not use.
+            self.check(ConnectionNeed(conn_id, None, platform))
         with _explaining_use(conn_id):
             return super().open(conn_id, platform, zone, cancellation, only_looks=True)
 

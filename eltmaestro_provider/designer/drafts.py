@@ -26,6 +26,7 @@ from eltmaestro_provider.errors import EltError, collected, suggest
 from eltmaestro_provider.job.checks import Findings
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.sound_part import SoundPart
+from eltmaestro_provider.job.tables.task_tree import tasks_of
 from eltmaestro_provider.run.host import Host
 from eltmaestro_provider.run.mapping import JobMapper, Unreachable
 from eltmaestro_provider.run.preview import Preview
@@ -37,6 +38,7 @@ from eltmaestro_provider.steps.base.step import Step
 from eltmaestro_provider.steps.for_each import ForEach
 from eltmaestro_provider.steps.set_variable import SetVariable, VariableSource
 from eltmaestro_provider.ui.diagram import Diagram, diagram_of
+from eltmaestro_provider.windows.names import OVERRIDABLE
 
 MAX_ROWS = 1000
 LONGEST_CELL = 500
@@ -102,7 +104,7 @@ def check(given: Draft, folder: InFolder, cancellation: WhileAwaited) -> CheckRe
             job = findings.job or draft.part.job
             found += folder_faults(draft, findings, job)
             result.variables = variables_of(draft, job)
-            result.overrides = used_overrides(job)
+            result.overrides = [name for name in OVERRIDABLE if name in tasks_of(job).uses(()).names]
         result.faults = FaultPlacer(draft, findings.job).placed((*findings.faults, *findings.cautions, *found))
     return result
 

@@ -16,6 +16,7 @@ from eltmaestro_provider.platforms.base.source import Source
 from eltmaestro_provider.run.host import Host
 from eltmaestro_provider.run.preview import Preview, ReadingConnections, steps_behind
 from eltmaestro_provider.run.sessions import Sessions
+from eltmaestro_provider.run.tasks.execution import masking_errors
 from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.steps.base.catalog import Lineage, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.row_step import QueryCompiler, RowStep
@@ -138,8 +139,13 @@ class JobMapper(ExitStack):
         """Give a context that can read sources, and note all that the block learns. An error only ends the block."""
         job, findings = self._preview.tasks.job(path), self.mapping.findings
         earlier = len(findings)
-        with suppress(Unmapped), collected(findings, step.where), Sessions(self._host, job, self._cancellation) as own:
-            yield replace(context, connections=_MappingConnections(self._host, job, own, self))
+        with (
+            collected(findings, step.where),
+            masking_errors(self._host.secrets),
+            suppress(Unmapped),
+            Sessions(self._host, job, self._cancellation, only_looks=True) as sessions,
+        ):
+            yield replace(context, connections=_MappingConnections(self._host, job, sessions, self))
         self._cancellation.check()
         for finding in findings[earlier:]:
             finding.where = finding.where or step.where
