@@ -18,7 +18,7 @@ from eltmaestro_provider.project.folder_checks import CheckedFile, with_asset_fa
 from eltmaestro_provider.secrets.masking import MASK
 from eltmaestro_provider.sources.ranges import EXTRACT_CONDITION
 from eltmaestro_provider.steps.base.step import Caution
-from eltmaestro_provider.variables.scope import Scope, UnknownVariable, Value
+from eltmaestro_provider.variables.scope import UnknownVariable, Value
 
 _LONGEST_VALUE = 200
 _OF_EACH_STEP = ("STEPID", EXTRACT_CONDITION)
@@ -58,9 +58,9 @@ def folder_faults(draft: DraftJob, findings: Findings, job: Job) -> Iterator[Elt
 def variables_of(draft: DraftJob, job: Job) -> list[DraftVariable]:
     """List what `$` may complete. A value from a file is shown as it is written, and any other as the next run's."""
     scope, secrets = stand_in_resolver(job).scope, secrets_of([job])
-    of_run = Scope(external=Value)
+    of_run: dict[str, Value] = {}
     with suppress(EltError), draft.preview(job) as (_, preview):  # The names do not need the ledger.
-        of_run = preview.scope
+        of_run = {name: preview.scope[name] for name in preview.scope}
     unknown = {*job.step_variables, *job.platform.live_names}
 
     def shown(name: str) -> str:
@@ -68,7 +68,7 @@ def variables_of(draft: DraftJob, job: Job) -> list[DraftVariable]:
             return ""
         value = scope[name]
         if not value.written:
-            value = of_run[name] if name in of_run else Value("", secret=value.secret)
+            value = of_run.get(name, Value("", secret=value.secret))
         return MASK if value.secret else draft.secrets.mask(secrets.mask(value.text))[:_LONGEST_VALUE]
 
     return [DraftVariable(f"${name}", shown(name)) for name in sorted({*scope, *_OF_EACH_STEP}) if name]

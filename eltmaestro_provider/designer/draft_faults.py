@@ -34,9 +34,8 @@ class FaultPlacer:
         self._starts: list[tuple[int, str | None]] = []
         with suppress(EltError):  # Malformed XML has lines, but no steps.
             self._starts = list(_starts(parse_xml(draft.draft.text, self._names[0])))
-        # Steps may share a line. The place of a fault is then the very object that its element has.
-        nodes = ((step.id, node) for step in job.steps for node in descendants(step.node)) if job else ()
-        self._step_at = {id(node.where): step_id for step_id, node in nodes}
+        self._steps = {step.id: step.node for step in job.steps} if job else {}
+        self._step_at = {id(node.where): name for name, step in self._steps.items() for node in descendants(step)}
 
     def is_own(self, error: EltError) -> bool:
         return bool(self._own_places(error))
@@ -59,9 +58,7 @@ class FaultPlacer:
     def _placed(self, error: EltError) -> DraftFault:
         places = [] if isinstance(error, MoreFaults) else self._own_places(error) or self._naming_step(error.where)
         line = places[0].line if places else None
-        step = self._step_on(line)
-        same_line = (self._step_at.get(id(place)) for place in places if place.line == line)
-        step = next(filter(None, same_line), step)
+        step = self._step_of(error, line, places) if line else None
         cause = error.cause
         if error.where and error.where.file not in self._names and not isinstance(error, MoreFaults):
             cause = f"{error.where}: {cause}"
@@ -69,8 +66,13 @@ class FaultPlacer:
             cause = cause.removeprefix(f"step {step}: ")
         return DraftFault(line, step, self._shown(cause), self._shown(error.remedy), isinstance(error, Caution))
 
-    def _step_on(self, line: int | None) -> str | None:
-        before = bisect_right(self._starts, line or 0, key=lambda start: start[0])
+    def _step_of(self, error: EltError, line: int, places: list[Location]) -> str | None:
+        """Several steps may share the line, so one that the error names, or that led to it, is preferred."""
+        named = error.cause.partition(":")[0].removeprefix("step ")
+        for step_id in (named, *(self._step_at.get(id(place), "") for place in places)):
+            if step_id in self._steps and line in _lines_of(self._steps[step_id]):
+                return step_id
+        before = bisect_right(self._starts, line, key=lambda start: start[0])
         return self._starts[before - 1][1] if before else None
 
     def _naming_step(self, where: Location | None) -> list[Location]:
@@ -88,6 +90,11 @@ class FaultPlacer:
         root = self._draft.folder.root
         text = self._draft.secrets.unresolved(text.replace(f"{root}{os.sep}", "") if root.name else text)
         return text.encode(errors="replace").decode()
+
+
+def _lines_of(step: Node) -> range:
+    last = max((node.text_where.line or 0) + node.text.count("\n") for node in descendants(step))
+    return range(step.where.line or 0, last + 1)
 
 
 def _starts(root: Node) -> Iterator[tuple[int, str | None]]:

@@ -112,10 +112,9 @@ def check(given: Draft, folder: InFolder, cancellation: WhileAwaited) -> CheckRe
 @router.post("/mapping")
 def mapping(given: Draft, folder: InFolder, cancellation: WhileAwaited) -> MappingResult:
     draft = DraftJob(folder, given, cancellation)
-    with in_turn(("mapping", draft.path), cancellation):
-        with suppress(EltError), masking_errors(draft.secrets):  # `check` says why a job cannot be read at all.
-            return _mapped(draft)
-    return MappingResult([], {})
+    with in_turn(("mapping", draft.path), cancellation), suppress(EltError), masking_errors(draft.secrets):
+        return _mapped(draft)
+    return MappingResult([], {})  # The job cannot be read at all, and `check` says why.
 
 
 def _mapped(draft: DraftJob) -> MappingResult:

@@ -1,5 +1,6 @@
 """This package reads a job's XML into a checked `Job` with a plan of tasks. Nothing in it opens a connection.
 
 Start with `model`, which defines `Job`. `loader` builds one from the `head` and the steps, `plan` groups the steps into
-tasks, and `checks` finds the faults. The subpackage `tables` works out how rows pass between the tasks.
+tasks, and `checks` finds the faults. `sound_part` reads what it can of a faulty job. The subpackage `tables` works out
+how rows pass between the tasks.
 """

@@ -46,7 +46,7 @@ class _MappingConnections(ReadingConnections):
 
 
 def map_job(host: Host, preview: Preview) -> JobMapping:
-    with JobMapper(host, preview, Cancellation()) as mapper:
+    with JobMapper(host, preview, Cancellation(), traces=True) as mapper:
         mapper.map_tasks()
     return mapper.mapping
 
@@ -55,15 +55,22 @@ class JobMapper(ExitStack):
     """This keeps a catalog of each connection, in which a step sees the tables that the steps before it will make.
 
     A table that one of the `opaque_texts` mentions may be made by a step that is not mapped, so it is never missing.
+    Lineage is worked out only with `traces`.
     """
 
     def __init__(
-        self, host: Host, preview: Preview, cancellation: Cancellation, opaque_texts: Sequence[str] = ()
+        self,
+        host: Host,
+        preview: Preview,
+        cancellation: Cancellation,
+        opaque_texts: Sequence[str] = (),
+        *,
+        traces: bool = False,
     ) -> None:
         super().__init__()
         self.mapping = JobMapping()
         self._host, self._preview, self._cancellation = host, preview, cancellation
-        self._opaque_texts = list(opaque_texts)
+        self._opaque_texts, self._traces = list(opaque_texts), traces
         self._catalogs: dict[str | None, PlannedCatalog] = {}
         self._unreachable: set[str | None] = set()
         self._checked: set[StepPath] = set()
@@ -130,7 +137,9 @@ class JobMapper(ExitStack):
             with self.opening(conn_id):
                 sessions = self.enter_context(Sessions(self._host, job, self._cancellation, only_looks=True))
                 session = sessions.session(conn_id)
-            self._catalogs[conn_id] = PlannedCatalog(session, self.mapping.findings, opaque_texts=self._opaque_texts)
+            self._catalogs[conn_id] = PlannedCatalog(
+                session, self.mapping.findings, opaque_texts=self._opaque_texts, traces=self._traces
+            )
         self._catalogs[conn_id].in_doubt = in_doubt
         return self._catalogs[conn_id]
 

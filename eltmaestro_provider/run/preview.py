@@ -6,15 +6,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
 from eltmaestro_provider.cancellation import Cancellation, Stopped
 from eltmaestro_provider.easy_sql.report import as_text
-from eltmaestro_provider.elements.kinds import COUNT
-from eltmaestro_provider.errors import EltError, collected, located, suggest
+from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.files.stores.store import Store
 from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.tables.task_tree import tasks_of
@@ -31,14 +30,10 @@ from eltmaestro_provider.run.task_window import TaskWindow, expected_window
 from eltmaestro_provider.run.tasks.execution import masking_errors
 from eltmaestro_provider.run.tasks.task_context import StepLog
 from eltmaestro_provider.secrets.masking import MASK
-from eltmaestro_provider.sources.files import History, NoRows
+from eltmaestro_provider.sources.files import History
 from eltmaestro_provider.sql.dialect import Dialect
-from eltmaestro_provider.sql.trees import relation, verbatim
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.run_graph import RunGraph
-from eltmaestro_provider.steps.base.catalog import Lineage, PlannedCatalog
-from eltmaestro_provider.steps.base.input_rows import traced
-from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, RowStep, push_down
 from eltmaestro_provider.steps.base.step import Step, StepContext
 from eltmaestro_provider.steps.easy_sql import EasySql
 from eltmaestro_provider.variables.in_text import display_value
@@ -100,7 +95,7 @@ class Preview:
     def _has_graph(self) -> bool:
         """Steps that wait for each other's tables have none. `check` reports that, and their rows can still be seen."""
         with suppress(EltError):
-            return bool(self.graph)
+            return self.graph is not None
         return False
 
     def find_windows(self, leaves: Iterable[StepPath]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -61,7 +62,8 @@ def test_check_gives_the_graph_the_variables_and_the_overrides_without_a_warehou
     monkeypatch.setattr("eltmaestro_provider.hooks.platform.open_session", None)
     page = Page(duck, designer_in(duck.folder))
     reader = f"<sql id='read'>select * from copy where at >= '{START}'</sql>"
-    head = '<jobVariable name="$DB_PASSWORD">hunter2-x9</jobVariable><jobVariable name="$VAR_A">a-$JOB_NAME</jobVariable>'
+    head = '<jobVariable name="$DB_PASSWORD">hunter2-x9</jobVariable>'
+    head += '<jobVariable name="$VAR_A">a-$JOB_NAME</jobVariable>'
     answer = page.post("check", page.text(reader, ORDERS, LOAD, head=head))
     assert [(fault["line"], fault["is_warning"]) for fault in answer["faults"]] == [(2, True)]
     assert {"source": "load", "target": "read", "kind": "inferred"} in answer["graph"]["arrows"]
@@ -90,7 +92,7 @@ def test_each_fault_has_its_line_and_step_even_in_another_file(page):
 
 
 def test_a_fault_of_the_table_graph_in_a_file_is_on_the_step_that_names_it(page):
-    page.world.write("add.sql", f"insert into copy select * from orders where at >= '{START}' and at < '{END}'")
+    page.world.write("add.sql", f"insert into copy select * from orders where at >= '{START}'")
     answer = page.post("check", page.text('<sql id="first">select 1</sql>', '<sql id="add" file="add.sql"/>'))
     assert places(answer) == [(5, "add")]
 
@@ -150,6 +152,12 @@ def test_mapping_leaves_out_only_the_faulty_steps_and_those_that_take_their_rows
     assert answer["columns"]["orders"] == TYPED
     assert answer["columns"]["twice"][-1] == {"name": "twice", "type": "DECIMAL(12,1)"}
     assert answer["columns"]["after_wrong"] == [{"name": "id", "type": ""}, {"name": "note", "type": ""}]
+
+
+def test_a_fault_of_a_row_step_is_on_that_step_and_not_on_its_target(page):
+    steps = (ORDERS, LOAD.replace('"orders"', '"wrong"'), '<filter id="wrong" from="orders">nope = 1</filter>')
+    assert places(page.post("mapping", page.text(*steps))) == [(6, "wrong")]
+    assert places(page.post("mapping", page.text("".join(reversed(steps))))) == [(4, "wrong")]
 
 
 def test_mapping_plans_tables_in_the_inferred_order_and_changes_nothing(world, designer_in):
@@ -259,9 +267,9 @@ def test_edits_to_other_files_show_in_the_next_request(page, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     write = page.world.write
     write("drafted_names.py", "TABLE = 'first'")
-    write("snippets.py", "from drafted_names import TABLE\nSQL = 'select * from ' + TABLE")
-    script = "<easySql id='easy'>-- target=temp.t\n-- include=snippets.SQL\n</easySql>"
-    text = page.text(script, '<sql id="file" file="s.sql"/>')
+    write("snippets.py", "from drafted_names import TABLE\nQUERY = 'select * from ' + TABLE")
+    write("easy.sql", "-- target=temp.t\n-- include=snippets.QUERY\n")
+    text = page.text('<easySql id="easy" file="easy.sql"/>', '<sql id="file" file="s.sql"/>')
     for word in ("first", "the_second"):
         write("drafted_names.py", f"TABLE = '{word}'")
         write("s.sql", f"select '{word}', '$FROM_SITE', '$FROM_ENV'")
@@ -322,13 +330,15 @@ def test_no_mangled_text_breaks_a_route(page):
     words = st.sampled_from(["", "both", "load", "some", "say", "$", "\ud800", "orders orders", "<sync/>"])
 
     @settings(max_examples=60)
-    @given(st.dictionaries(st.sampled_from([n for n, token in enumerate(tokens) if token not in '"<>']), words, max_size=3))
+    @given(
+        st.dictionaries(st.sampled_from([n for n, token in enumerate(tokens) if token not in '"<>']), words, max_size=3)
+    )
     def survives(changes):
         text = "".join(changes.get(number, token) for number, token in enumerate(tokens))
         body = json.dumps({"path": "MAIN.xml", "text": text, "step": "both", "limit": 5})
         for route in ("check", "mapping", "preview/rows", "preview/sql"):
             answer = page.client.post(route, content=body, headers={"Content-Type": "application/json"})
             assert answer.status_code in ((200, 409) if "/" in route else (200,))
-            assert not any(f"{kind}Error:" in answer.text for kind in ("Key", "Index", "Type", "Attribute", "Assertion"))
+            assert not re.search("(Key|Index|Type|Attribute|Assertion|Value)Error:", answer.text)
 
     survives()

@@ -63,6 +63,9 @@ class PlannedCatalog:
     """By step id, these are the row steps that have been checked. One whose columns are unknown has no SQL."""
     refused: set[str] = field(default_factory=set)
     """The database has refused the SQL of these steps, so the types of their columns are stand-ins."""
+    traces: bool = True
+    """If false, `trace` does nothing, which saves a parse of each query."""
+    _stored: dict[TableName, list[Column]] = field(default_factory=dict)
     _planned: dict[str, list[Column] | None] = field(default_factory=dict)
 
     def columns(self, table: TableName) -> list[Column]:
@@ -70,7 +73,12 @@ class PlannedCatalog:
         planned = self._planned.get(table_identity(self.session, table), ())
         if planned is None:
             raise Unmapped
-        return planned or self.session.catalog.columns(table)
+        return planned or self._stored_columns(table)
+
+    def _stored_columns(self, table: TableName) -> list[Column]:
+        if table not in self._stored:
+            self._stored[table] = self.session.catalog.columns(table)
+        return self._stored[table]
 
     def plan(self, table: TableName, columns: Sequence[Column] | None, *, replace: bool = False) -> None:
         """Note that the table will have these columns too. None means that its columns cannot be known."""
@@ -78,7 +86,7 @@ class PlannedCatalog:
         if not replace and self._planned.get(identity, ()) is None:
             return
         columns = None if self.in_doubt else columns
-        stored = [] if replace else self._planned.get(identity) or self.session.catalog.columns(table)
+        stored = [] if replace else self._planned.get(identity) or self._stored_columns(table)
         added = [column for column in columns or () if not match_column(column.name, stored)]
         self._planned[identity] = None if columns is None and not stored else [*stored, *added]
 
@@ -140,6 +148,8 @@ class PlannedCatalog:
         """Note that the query's rows go to the table, under `names` if these are not their own."""
         from eltmaestro_provider.sql.query_columns import QueryColumns
 
+        if not self.traces:
+            return
         query = QueryColumns(sql, self.session.platform, self.names)
         inputs = dict.fromkeys(self.dataset(read) for read, *_ in query.tables())
         columns = {
