@@ -274,7 +274,7 @@ def test_edits_to_other_files_show_in_the_next_request(page, monkeypatch):
         write("drafted_names.py", f"TABLE = '{word}'")
         write("s.sql", f"select '{word}', '$FROM_SITE', '$FROM_ENV'")
         write("airflow/eltmaestro/config/duckdb/system.cfg", f"$FROM_SITE={word}")
-        write(".env_integrator", f"FROM_ENV={word}")
+        write(".env_integrator", f"export FROM_ENV={word}")
         assert word in page.sql(text, "easy")["text"]
         assert page.sql(text, "file")["text"].count(word) == 3
 
