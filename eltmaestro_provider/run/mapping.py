@@ -16,6 +16,7 @@ from eltmaestro_provider.platforms.base.source import Source
 from eltmaestro_provider.run.host import Host
 from eltmaestro_provider.run.preview import Preview, ReadingConnections, steps_behind
 from eltmaestro_provider.run.sessions import Sessions
+from eltmaestro_provider.run.tasks.execution import masking_errors
 from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.steps.base.catalog import Lineage, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.row_step import QueryCompiler, RowStep
@@ -45,7 +46,7 @@ class _MappingConnections(ReadingConnections):
 
 
 def map_job(host: Host, preview: Preview) -> JobMapping:
-    with JobMapper(host, preview, Cancellation()) as mapper:
+    with JobMapper(host, preview, Cancellation(), traces=True) as mapper:
         mapper.map_tasks()
     return mapper.mapping
 
@@ -54,15 +55,22 @@ class JobMapper(ExitStack):
     """This keeps a catalog of each connection, in which a step sees the tables that the steps before it will make.
 
     A table that one of the `opaque_texts` mentions may be made by a step that is not mapped, so it is never missing.
+    Lineage is worked out only with `traces`.
     """
 
     def __init__(
-        self, host: Host, preview: Preview, cancellation: Cancellation, opaque_texts: Sequence[str] = ()
+        self,
+        host: Host,
+        preview: Preview,
+        cancellation: Cancellation,
+        opaque_texts: Sequence[str] = (),
+        *,
+        traces: bool = False,
     ) -> None:
         super().__init__()
         self.mapping = JobMapping()
         self._host, self._preview, self._cancellation = host, preview, cancellation
-        self._opaque_texts = list(opaque_texts)
+        self._opaque_texts, self._traces = list(opaque_texts), traces
         self._catalogs: dict[str | None, PlannedCatalog] = {}
         self._unreachable: set[str | None] = set()
         self._checked: set[StepPath] = set()
@@ -129,7 +137,9 @@ class JobMapper(ExitStack):
             with self.opening(conn_id):
                 sessions = self.enter_context(Sessions(self._host, job, self._cancellation, only_looks=True))
                 session = sessions.session(conn_id)
-            self._catalogs[conn_id] = PlannedCatalog(session, self.mapping.findings, opaque_texts=self._opaque_texts)
+            self._catalogs[conn_id] = PlannedCatalog(
+                session, self.mapping.findings, opaque_texts=self._opaque_texts, traces=self._traces
+            )
         self._catalogs[conn_id].in_doubt = in_doubt
         return self._catalogs[conn_id]
 
@@ -138,8 +148,13 @@ class JobMapper(ExitStack):
         """Give a context that can read sources, and note all that the block learns. An error only ends the block."""
         job, findings = self._preview.tasks.job(path), self.mapping.findings
         earlier = len(findings)
-        with suppress(Unmapped), collected(findings, step.where), Sessions(self._host, job, self._cancellation) as own:
-            yield replace(context, connections=_MappingConnections(self._host, job, own, self))
+        with (
+            collected(findings, step.where),
+            masking_errors(self._host.secrets),
+            suppress(Unmapped),
+            Sessions(self._host, job, self._cancellation, only_looks=True) as sessions,
+        ):
+            yield replace(context, connections=_MappingConnections(self._host, job, sessions, self))
         self._cancellation.check()
         for finding in findings[earlier:]:
             finding.where = finding.where or step.where

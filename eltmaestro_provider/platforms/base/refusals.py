@@ -33,7 +33,7 @@ class DatabaseError(EltError):
 
 
 class FileInUse(EltError):
-    """A database in a file takes one writer, and another program has kept it for longer than the wait allows."""
+    """Another process or thread has the file of an embedded database, and kept it for longer than we may wait."""
 
 
 def shown(text: str) -> str:

@@ -43,9 +43,7 @@ class OpenFile:
         if self.is_read_only and is_read_only:
             return True
         is_own = self.thread is threading.current_thread()
-        if is_source:
-            return is_own or self.thread is None or self.is_read_only
-        return is_own and self.is_read_only == is_read_only
+        return (is_own or self.thread is None) if is_source else (is_own and self.is_read_only == is_read_only)
 
 
 # The file lock keeps other processes out; threads of this one share the open database and need their own.

@@ -38,10 +38,18 @@ export function Dialog({ title, action, onSubmit, onClose, children }: DialogPro
       >
         <h2 id={heading}>{title}</h2>
         {children}
-        {error && <p className="notice failed" role="alert">{error}</p>}
+        {error && (
+          <p className="notice failed" role="alert">
+            {error}
+          </p>
+        )}
         <footer>
-          <button type="button" onClick={onClose}>Cancel</button>
-          <button type="submit" className="primary" disabled={isBusy}>{action}</button>
+          <button type="button" onClick={onClose}>
+            Cancel
+          </button>
+          <button type="submit" className="primary" disabled={isBusy}>
+            {action}
+          </button>
         </footer>
       </form>
     </dialog>

@@ -48,7 +48,10 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
     () => document && graphOf(document, steps, job.schema, { ...findings, checked, ran }),
     [document, steps, job, findings, checked, ran],
   );
-  const editor = useMemo(() => ({ job, jobs, ...findings, generation, showPanel: setPanel }), [job, jobs, findings, generation]);
+  const editor = useMemo(
+    () => ({ job, jobs, ...findings, generation, showPanel: setPanel }),
+    [job, jobs, findings, generation],
+  );
 
   async function runWith(options: RunOptions) {
     await start(options);
@@ -64,7 +67,12 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
   }
 
   function showFault({ step, line }: Fault) {
-    job.select(steps.filter(({ id }) => id === step).map(({ key }) => key).slice(-1));
+    job.select(
+      steps
+        .filter(({ id }) => id === step)
+        .map(({ key }) => key)
+        .slice(-1),
+    );
     if (line === null || (document && view === "Canvas")) return;
     setWantedLine({ line });
     showView("XML");
@@ -83,7 +91,10 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
       <div className="editor">
         <TopBar
           view={view}
-          onView={(name) => { setWantedLine(undefined); showView(name); }}
+          onView={(name) => {
+            setWantedLine(undefined);
+            showView(name);
+          }}
           isChecking={isChecking}
           run={run}
           onRun={() => attempt(() => runWith(NO_OVERRIDES))}
@@ -97,7 +108,9 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
           {view === "Canvas" && !isDrawn && (
             <div className="view empty">
               <p>The file is not well-formed XML, so it cannot be drawn.</p>
-              <button type="button" onClick={() => showView("XML")}>Mend it in the XML</button>
+              <button type="button" onClick={() => showView("XML")}>
+                Mend it in the XML
+              </button>
             </div>
           )}
           {view === "XML" && <XmlView wanted={wantedLine} />}
@@ -107,11 +120,20 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
             <BottomPanel panel={panel} onChange={setPanel} chosen={chosen} run={run} onFault={showFault} />
           )}
         </main>
-        {isDrawn && <Inspector document={document} step={steps.find(({ key }) => key === chosen)} onRenameJob={() => setDialog("rename")} />}
+        {isDrawn && (
+          <Inspector
+            document={document}
+            step={steps.find(({ key }) => key === chosen)}
+            onRenameJob={() => setDialog("rename")}
+          />
+        )}
         {dialog === "run" && (
           <RunDialog
             earlier={lastOverrides}
-            onRun={(options) => { setLastOverrides(options); return runWith(options); }}
+            onRun={(options) => {
+              setLastOverrides(options);
+              return runWith(options);
+            }}
             onClose={() => setDialog(undefined)}
           />
         )}
@@ -130,7 +152,11 @@ function useCommandKeys(job: OpenJob, run: () => unknown) {
     if (!(event.ctrlKey || event.metaKey) || event.altKey || target?.closest("dialog")) return;
     const history = { z: () => (event.shiftKey ? job.redo() : job.undo()), y: () => job.redo() };
     const hasOwnUndo = target?.closest("[type=search], .step-id, .cm-search");
-    const actions: Record<string, (() => unknown) | undefined> = { s: () => job.save(), enter: run, ...(hasOwnUndo ? {} : history) };
+    const actions: Record<string, (() => unknown) | undefined> = {
+      s: () => job.save(),
+      enter: run,
+      ...(hasOwnUndo ? {} : history),
+    };
     const action = actions[event.key.toLowerCase()];
     if (!action) return;
     event.preventDefault();
@@ -168,15 +194,23 @@ function Banners({ unreachable, onCompare }: { unreachable: string; onCompare():
       {conflict?.revision === null && (
         <p className="warned">
           {job.path} is no longer on disk.
-          <button type="button" onClick={overwrite}>Write it again</button>
+          <button type="button" onClick={overwrite}>
+            Write it again
+          </button>
         </p>
       )}
       {conflict?.revision && (
         <p className="warned">
           {job.path} has changed on disk since you began to edit it.
-          <button type="button" onClick={onCompare}>Compare</button>
-          <button type="button" onClick={() => attempt(() => job.revert())}>Take the file</button>
-          <button type="button" onClick={overwrite}>Overwrite it with my edits</button>
+          <button type="button" onClick={onCompare}>
+            Compare
+          </button>
+          <button type="button" onClick={() => attempt(() => job.revert())}>
+            Take the file
+          </button>
+          <button type="button" onClick={overwrite}>
+            Overwrite it with my edits
+          </button>
         </p>
       )}
     </div>

@@ -58,7 +58,12 @@ export function TopBar({ view, onView, isChecking, run, onRun, onOverrides, onSt
       <IconButton icon="settings-2" label="Job settings" onClick={showSettings} />
       <Tabs names={VIEWS} chosen={view} onChoose={onView} />
       <span className="end" />
-      <button type="button" className={`pill verdict ${tone}`} aria-busy={isChecking} onClick={() => showPanel("Faults")}>
+      <button
+        type="button"
+        className={`pill verdict ${tone}`}
+        aria-busy={isChecking}
+        onClick={() => showPanel("Faults")}
+      >
         <Icon name={icon} size={13} />
         {verdict}
       </button>
@@ -70,7 +75,12 @@ export function TopBar({ view, onView, isChecking, run, onRun, onOverrides, onSt
       <span className="row-buttons">
         <IconButton icon="undo-2" label="Undo" disabled={!past.length} onClick={() => job.undo()} />
         <IconButton icon="redo-2" label="Redo" disabled={!future.length} onClick={() => job.redo()} />
-        <IconButton icon="eraser" label="Discard unsaved edits" disabled={!unsaved} onClick={() => attempt(() => job.revert())} />
+        <IconButton
+          icon="eraser"
+          label="Discard unsaved edits"
+          disabled={!unsaved}
+          onClick={() => attempt(() => job.revert())}
+        />
       </span>
       <button type="button" className={`save ${unsaved ? "unsaved" : ""}`} onClick={() => attempt(() => job.save())}>
         {unsaved ? "Save" : "Saved"}
@@ -86,7 +96,13 @@ export function TopBar({ view, onView, isChecking, run, onRun, onOverrides, onSt
             <Icon name="play" size={13} />
             Run
           </button>
-          <button type="button" className="primary" aria-label="Run with overrides" title="Run with overrides" onClick={onOverrides}>
+          <button
+            type="button"
+            className="primary"
+            aria-label="Run with overrides"
+            title="Run with overrides"
+            onClick={onOverrides}
+          >
             <Icon name="sliders-horizontal" size={13} />
           </button>
         </span>

@@ -10,8 +10,7 @@ export interface Place {
 
 export const currentPlace = (): Place => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-export const linkTo = (place: Place) =>
-  `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
+export const linkTo = (place: Place) => `#${new URLSearchParams(Object.entries(place).filter(([, value]) => value))}`;
 
 export function goTo(place: Place): void {
   location.hash = linkTo(place);

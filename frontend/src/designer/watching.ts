@@ -18,7 +18,9 @@ export function useChecks(job: OpenJob, generation: number) {
   const text = useStore(job.store, ({ history }) => history.present.text);
   const question = `${generation} ${text}`;
   const check = useAnswer(question, (signal) => api.check({ path: job.path, text }, signal), TYPING_PAUSE_MS);
-  const mapping = useAnswer(check.isWaiting ? null : question, (signal) => api.mapping({ path: job.path, text }, signal));
+  const mapping = useAnswer(check.isWaiting ? null : question, (signal) =>
+    api.mapping({ path: job.path, text }, signal),
+  );
 
   // The inferred order and the children stay drawn while a fault keeps the job from being read whole.
   const [checked, setChecked] = useState<Graph | null>(null);
@@ -51,7 +53,8 @@ export function useRun(job: OpenJob) {
       const kept = earlier?.log_id === view.log_id ? earlier.log : [];
       const log = view.log.length ? [...kept, ...view.log].slice(-MOST_LOG_LINES) : kept;
       if (log === earlier?.log && JSON.stringify({ ...earlier, log: [] }) === JSON.stringify(view)) return;
-      if (view.graph) job.idsWithHistory = [...new Set([...job.idsWithHistory, ...view.graph.steps.map(({ key }) => key)])];
+      if (view.graph)
+        job.idsWithHistory = [...new Set([...job.idsWithHistory, ...view.graph.steps.map(({ key }) => key)])];
       latest.current = { ...view, log };
       setRun(latest.current);
     });

@@ -32,7 +32,9 @@ export interface FormProps {
 /** Show a description, in which backticks stand around code. */
 export function Doc({ text }: { text: string }) {
   // biome-ignore lint/suspicious/noArrayIndexKey: The parts of a text never move.
-  return text.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : <Fragment key={index}>{part}</Fragment>));
+  return text
+    .split("`")
+    .map((part, index) => (index % 2 ? <code key={index}>{part}</code> : <Fragment key={index}>{part}</Fragment>));
 }
 
 export function slotOf({ document, path, schema, isImplied = false }: FormProps, field: FieldSchema): Slot {
@@ -57,11 +59,18 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
       if (place === "body") return Boolean(textOf(document, element).trim());
       return place === "attribute" ? element?.attributes.has(name) : childrenTagged(element, name).length > 0;
     };
-    const isEarly = (field: FieldSchema, index: number) => !field.is_common && (index < shown || field.place === "body");
-    return new Set(fields.filter((field, index) => field.required || hasValue(field) || isEarly(field, index)).map(({ name }) => name));
+    const isEarly = (field: FieldSchema, index: number) =>
+      !field.is_common && (index < shown || field.place === "body");
+    return new Set(
+      fields
+        .filter((field, index) => field.required || hasValue(field) || isEarly(field, index))
+        .map(({ name }) => name),
+    );
   });
   const controls = (chosen: FieldSchema[]) =>
-    chosen.map((field) => <Fragment key={field.name}>{replaced[field.name] ?? <Field {...form} field={field} />}</Fragment>);
+    chosen.map((field) => (
+      <Fragment key={field.name}>{replaced[field.name] ?? <Field {...form} field={field} />}</Fragment>
+    ));
   const folded = fields.filter(({ name }) => !inView.has(name));
   const sections: [string, FieldSchema[]][] = [
     ["More options", folded.filter((field) => !field.is_common)],
@@ -70,7 +79,14 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
   return (
     <div className="form">
       {controls(fields.filter(({ name }) => inView.has(name)))}
-      {sections.map(([title, own]) => own.length > 0 && <Folded key={title} title={title}>{controls(own)}</Folded>)}
+      {sections.map(
+        ([title, own]) =>
+          own.length > 0 && (
+            <Folded key={title} title={title}>
+              {controls(own)}
+            </Folded>
+          ),
+      )}
     </div>
   );
 }
@@ -144,7 +160,9 @@ export function RowButtons({ path, count, label }: { path: ElementPath; count: n
   return (
     <span className="row-buttons">
       {count > 1 && <IconButton icon="arrow-up" label={`Move ${label} up`} disabled={!index} onClick={mover(-1)} />}
-      {count > 1 && <IconButton icon="arrow-down" label={`Move ${label} down`} disabled={index === count - 1} onClick={mover(1)} />}
+      {count > 1 && (
+        <IconButton icon="arrow-down" label={`Move ${label} down`} disabled={index === count - 1} onClick={mover(1)} />
+      )}
       <IconButton icon="trash-2" label={`Remove ${label}`} onClick={edit((document) => removeChild(document, path))} />
     </span>
   );

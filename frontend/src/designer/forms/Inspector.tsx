@@ -49,7 +49,14 @@ export function Inspector({ document, step, onRenameJob }: InspectorProps) {
         <h2>Job settings</h2>
       </header>
       <FaultNotices faults={faults.filter((fault) => fault.step === null)} />
-      <ElementForm document={document} step={null} path={[]} schema={job.schema.head} shown={Infinity} replaced={replaced} />
+      <ElementForm
+        document={document}
+        step={null}
+        path={[]}
+        schema={job.schema.head}
+        shown={Infinity}
+        replaced={replaced}
+      />
     </aside>
   );
 }
@@ -80,7 +87,9 @@ function Selection({ selected }: { selected: string[] }) {
           <IconButton icon="trash-2" label="Delete" onClick={() => attempt(() => removeSelected(job))} />
         )}
       </header>
-      {steps.length > 0 && <p className="muted">A step that you add now takes the rows of these, or runs after them.</p>}
+      {steps.length > 0 && (
+        <p className="muted">A step that you add now takes the rows of these, or runs after them.</p>
+      )}
       {!chosen && <p className="muted">This is part of another step. Its rows, SQL and run are in the panel below.</p>}
     </aside>
   );
@@ -132,7 +141,14 @@ function StepForm({ document, step }: { document: XmlDocument; step: WrittenStep
         <code>&lt;{schema.tag}&gt;</code> <Doc text={schema.doc} />
       </p>
       {child && <a href={linkTo({ job: child.path })}>Open {child.name ?? child.path}</a>}
-      <ElementForm document={document} step={step} path={step.path} schema={schema} shown={6} replaced={{ id: null, ...columns }} />
+      <ElementForm
+        document={document}
+        step={step}
+        path={step.path}
+        schema={schema}
+        shown={6}
+        replaced={{ id: null, ...columns }}
+      />
       <div className="step-faults">
         <FaultNotices faults={faults.filter((fault) => fault.step === step.id)} />
       </div>

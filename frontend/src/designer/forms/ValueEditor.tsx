@@ -53,7 +53,13 @@ export function ValueEditor(props: ValueProps) {
   const choices = field.holds === "boolean" ? ["true", "false"] : field.choices;
   if (choices.length && choices.length <= MOST_IN_A_MENU) {
     return (
-      <select id={id} aria-label={label} value={value} className={value ? "" : "muted"} onChange={(event) => set(event.target.value)}>
+      <select
+        id={id}
+        aria-label={label}
+        value={value}
+        className={value ? "" : "muted"}
+        onChange={(event) => set(event.target.value)}
+      >
         <option value="">{field.default && `${field.default} (default)`}</option>
         {[...new Set([...choices, value].filter(Boolean))].map((choice) => (
           <option key={choice}>{choice}</option>
@@ -67,7 +73,9 @@ export function ValueEditor(props: ValueProps) {
   if (slot.language !== "text" || (slot.attribute === null && field.holds === "text" && !choices.length)) {
     const scope = slot.language === "sql" ? scopeOf(editor, props) : null;
     const shown = { value, language: slot.language, label, hint: hint ?? field.default, isTyping };
-    return <CodeEditor {...shown} onChange={type} onBlur={endTyping} complete={completionFor(editor.variables, scope)} />;
+    return (
+      <CodeEditor {...shown} onChange={type} onBlur={endTyping} complete={completionFor(editor.variables, scope)} />
+    );
   }
   return <TextInput {...props} value={isTyping ? typed : value} type={type} set={set} endTyping={endTyping} />;
 }
@@ -82,12 +90,23 @@ function scopeOf({ columns }: Editor, { document, step, slot }: ValueProps): Sql
 }
 
 /** This draws and removes arrows without a mouse. It offers no step that would make a circle. */
-function StepsEditor({ step, field, label, id, value, set }: ValueProps & { step: WrittenStep; value: string; set(text: string): void }) {
+function StepsEditor({
+  step,
+  field,
+  label,
+  id,
+  value,
+  set,
+}: ValueProps & { step: WrittenStep; value: string; set(text: string): void }) {
   const steps = useJobState((state) => state.steps);
   const [names, later] = [namesIn(value), downstreamOf(steps, step.key)];
   const wantsRows = !field.is_common && field.name !== "after";
   const offered = steps.filter(
-    (other) => other.id === other.key && other.schema.gives_rows === wantsRows && !later.has(other.key) && !names.includes(other.id),
+    (other) =>
+      other.id === other.key &&
+      other.schema.gives_rows === wantsRows &&
+      !later.has(other.key) &&
+      !names.includes(other.id),
   );
   return (
     <div className="names">
@@ -97,7 +116,13 @@ function StepsEditor({ step, field, label, id, value, set }: ValueProps & { step
           <IconButton icon="x" label={`Remove ${name} from ${label}`} onClick={() => set(withoutName(value, name))} />
         </span>
       ))}
-      <select id={id} aria-label={label} value="" className="muted" onChange={(event) => set(withName(field.holds === "step" ? "" : value, event.target.value))}>
+      <select
+        id={id}
+        aria-label={label}
+        value=""
+        className="muted"
+        onChange={(event) => set(withName(field.holds === "step" ? "" : value, event.target.value))}
+      >
         <option value="">{field.holds === "step" && value ? "Change…" : "Add…"}</option>
         {offered.map((other) => (
           <option key={other.key}>{other.id}</option>
@@ -147,7 +172,8 @@ function TextInput({ value, type, set, endTyping, ...props }: ValueProps & Typin
     return field.holds === "column" ? columnNames : field.choices;
   });
   const beforeVariable = /^(.*)\$\w*$/.exec(value)?.[1];
-  const offered = beforeVariable === undefined ? suggestions.value : editor.variables.map(({ name }) => beforeVariable + name);
+  const offered =
+    beforeVariable === undefined ? suggestions.value : editor.variables.map(({ name }) => beforeVariable + name);
   const unnamed = columnNames.filter((name) => !namesIn(value).includes(name));
   return (
     <div className="with-menu">
@@ -168,10 +194,17 @@ function TextInput({ value, type, set, endTyping, ...props }: ValueProps & Typin
       />
       <datalist id={list}>{hasFocus && offered?.map((text) => <option key={text} value={text} />)}</datalist>
       {field.holds === "columns" && unnamed.length > 0 && (
-        <select aria-label={`Add a column to ${label}`} value="" className="muted" onChange={(event) => set(withName(value, event.target.value))}>
+        <select
+          aria-label={`Add a column to ${label}`}
+          value=""
+          className="muted"
+          onChange={(event) => set(withName(value, event.target.value))}
+        >
           <option value="">Add…</option>
           {unnamed.map((name) => (
-            <option key={name} value={name}>{name}</option>
+            <option key={name} value={name}>
+              {name}
+            </option>
           ))}
         </select>
       )}

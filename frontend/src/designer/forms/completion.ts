@@ -27,7 +27,8 @@ async function relationsIn(text: string, { inputs, connection }: SqlScope): Prom
   await Promise.all(
     named.map(async ([, table = "", alias]) => {
       const columns = found.get(table.toLowerCase()) ?? (await orNone(catalog.columns({ connection, table })));
-      for (const name of [table.split(".").at(-1), alias]) if (name && columns.length) found.set(name.toLowerCase(), columns);
+      for (const name of [table.split(".").at(-1), alias])
+        if (name && columns.length) found.set(name.toLowerCase(), columns);
     }),
   );
   return found;

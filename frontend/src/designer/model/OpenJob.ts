@@ -21,7 +21,11 @@ export interface JobState {
 }
 
 const sortedPlaces = (positions: Positions) =>
-  JSON.stringify(Object.entries(positions).map(([key, { x, y }]) => `${key} ${x} ${y}`).sort());
+  JSON.stringify(
+    Object.entries(positions)
+      .map(([key, { x, y }]) => `${key} ${x} ${y}`)
+      .sort(),
+  );
 
 export function isUnsaved({ history: { present }, saved }: JobState): boolean {
   if (present.text !== saved.text) return true;
@@ -48,7 +52,10 @@ export class OpenJob {
 
   static async open(folder: string, path: string, schema: Schema): Promise<OpenJob> {
     const key = draftKey(folder, path);
-    const stored = storages().map((storage) => storage.getItem(key)).find(Boolean) ?? null;
+    const stored =
+      storages()
+        .map((storage) => storage.getItem(key))
+        .find(Boolean) ?? null;
     // A draft outlives its file, which may have been deleted or be on another branch.
     const isGone = stored && (await api.revision({ path })).revision === null;
     return new OpenJob(key, path, schema, isGone ? null : await api.open({ path }), stored);
@@ -160,7 +167,11 @@ export class OpenJob {
         const isRespelt = file.text !== text && this.present.text === text;
         const { history } = this.state;
         const present = { ...history.present, text: file.text };
-        this.update({ saved: file, conflict: null, ...(isRespelt && { history: { ...history, present, typing: null } }) });
+        this.update({
+          saved: file,
+          conflict: null,
+          ...(isRespelt && { history: { ...history, present, typing: null } }),
+        });
       } catch (error) {
         if (error instanceof Refusal && error.status === CHANGED_ON_DISK) {
           this.update({ conflict: await api.revision({ path: this.path }) });

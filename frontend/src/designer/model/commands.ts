@@ -7,16 +7,16 @@ import type { OpenJob } from "./OpenJob.ts";
 import {
   addStep,
   appendSteps,
-  inputsOf,
-  type WrittenStep,
   connect,
   freeId,
   idsInUse,
   inputField,
+  inputsOf,
   markupOf,
   removeArrows,
   removeSteps,
   stepsOf,
+  type WrittenStep,
   withOnlyPasted,
 } from "./steps.ts";
 
@@ -85,7 +85,8 @@ export function removeSelected(job: OpenJob): void {
   const keys = new Set(job.present.selected);
   const kept = Object.entries(job.present.positions).filter(([key]) => !keys.has(key));
   const positions = kept.length < Object.keys(job.present.positions).length ? Object.fromEntries(kept) : undefined;
-  const withoutArrows = (document: XmlDocument) => removeArrows(document, job.schema, (arrow) => keys.has(arrowKey(arrow)));
+  const withoutArrows = (document: XmlDocument) =>
+    removeArrows(document, job.schema, (arrow) => keys.has(arrowKey(arrow)));
   job.edit((document) => removeSteps(withoutArrows(document), job.schema, keys), {
     selected: [],
     ...(positions && { positions }),
@@ -95,7 +96,11 @@ export function removeSelected(job: OpenJob): void {
 /** Return the chosen steps as XML, which can be pasted into another job or into a text editor. */
 export function copied(job: OpenJob): string {
   const { document } = job.state;
-  return document ? chosenSteps(job).map((step) => markupOf(document, step)).join("\n") : "";
+  return document
+    ? chosenSteps(job)
+        .map((step) => markupOf(document, step))
+        .join("\n")
+    : "";
 }
 
 export function paste(job: OpenJob, text: string): Promise<void> {
@@ -112,7 +117,9 @@ export function paste(job: OpenJob, text: string): Promise<void> {
       taken.push(ids[id]);
     }
     if (Object.keys(ids).length) {
-      alone = parseXml((await api.renameSteps({ path: job.path, text: alone.text, ids, keeps_history: false })).text) ?? alone;
+      alone =
+        parseXml((await api.renameSteps({ path: job.path, text: alone.text, ids, keeps_history: false })).text) ??
+        alone;
     }
     const steps = stepsOf(alone, job.schema);
     const markups = steps.map((step) => markupOf(alone, step));

@@ -24,7 +24,12 @@ const byKey = (graph: Graph | null) => new Map(graph?.steps.map((step) => [step.
 
 function excerptOf(document: XmlDocument, { element }: WrittenStep): string {
   const text = [element, ...element.children].map((each) => attributeOf(each, "name") || textOf(document, each).trim());
-  return text.filter(Boolean).join(", ").slice(0, 4 * LONGEST_EXCERPT).replace(/\s+/g, " ").slice(0, LONGEST_EXCERPT);
+  return text
+    .filter(Boolean)
+    .join(", ")
+    .slice(0, 4 * LONGEST_EXCERPT)
+    .replace(/\s+/g, " ")
+    .slice(0, LONGEST_EXCERPT);
 }
 
 export function graphOf(document: XmlDocument, steps: WrittenStep[], schema: Schema, findings: Findings): Graph {
@@ -35,7 +40,8 @@ export function graphOf(document: XmlDocument, steps: WrittenStep[], schema: Sch
     const { key, id, element } = step;
     const { tag, icon, group, gives_rows } = step.schema;
     const isDisabled = attributeOf(element, "enabled").trim().toLowerCase() === "false";
-    const inRun = isDisabled || ran.get(key)?.tag !== tag || ran.get(key)?.state === "disabled" ? undefined : ran.get(key);
+    const inRun =
+      isDisabled || ran.get(key)?.tag !== tag || ran.get(key)?.state === "disabled" ? undefined : ran.get(key);
     const columns = findings.columns.get(id);
     const atRest = columns && gives_rows ? counted(columns.length, "column") : attributeOf(element, "mode");
     const faults = faultsAt.get(id) ?? [];

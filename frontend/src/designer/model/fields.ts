@@ -74,7 +74,8 @@ export interface Slot {
 /** Some steps let `type` say whether their text is a query, a command or a value. */
 export function languageOf(field: FieldSchema, schema: ElementSchema, element: XmlElement | undefined): BodyLanguage {
   const type = schema.fields.find((other) => other.name === "type" && other.choices.includes("shell"));
-  const holds = field.place === "body" && type ? attributeOf(element, "type").toLowerCase() || type.default : field.holds;
+  const holds =
+    field.place === "body" && type ? attributeOf(element, "type").toLowerCase() || type.default : field.holds;
   return holds === "sql" || holds === "shell" ? holds : "text";
 }
 

@@ -51,7 +51,11 @@ export const inputField = (schema: StepSchema) => schema.fields.find((field) => 
 export function arrowsOf(steps: WrittenStep[]): Arrow[] {
   return steps.flatMap((step) =>
     Object.entries(ARROW_ATTRIBUTES).flatMap(([kind, attribute]) =>
-      namesIn(attributeOf(step.element, attribute)).map((source) => ({ source, target: step.key, kind: kind as ArrowKind })),
+      namesIn(attributeOf(step.element, attribute)).map((source) => ({
+        source,
+        target: step.key,
+        kind: kind as ArrowKind,
+      })),
     ),
   );
 }
@@ -72,7 +76,8 @@ function arrowBetween(source: StepSchema, target: StepSchema): WrittenKind | nul
 
 export function connect(document: XmlDocument, steps: WrittenStep[], from: string, to: string, onFailure: boolean) {
   const [source, target] = [from, to].map((key) => steps.find((step) => step.key === key));
-  if (!source || !target) throw new Error("An arrow joins two steps of this job. Open the child job to edit its steps.");
+  if (!source || !target)
+    throw new Error("An arrow joins two steps of this job. Open the child job to edit its steps.");
   if (source.key !== source.id) throw new Error("Give the step an id of its own first.");
   if (downstreamOf(steps, to).has(from)) throw new Error(`${from} comes after ${to}, so this would make a circle.`);
   const kind = onFailure ? "failure" : arrowBetween(source.schema, target.schema);
@@ -100,7 +105,10 @@ export function removeArrows(document: XmlDocument, schema: Schema, goes: (arrow
 
 export function removeSteps(document: XmlDocument, schema: Schema, keys: ReadonlySet<string>): XmlDocument {
   const going = stepsOf(document, schema).filter((step) => keys.has(step.key));
-  const without = changed(document, going.map((step) => removeElement(document, step.element)));
+  const without = changed(
+    document,
+    going.map((step) => removeElement(document, step.element)),
+  );
   // If two steps had one id, the arrows now lead from the one that is left.
   const left = new Set(stepsOf(without, schema).map((step) => step.id));
   return removeArrows(without, schema, ({ source }) => keys.has(source) && !left.has(source));
@@ -121,7 +129,11 @@ export const idsInUse = (steps: WrittenStep[]) =>
 /** Return `wanted` as an id, with a number if it is taken. SQL does not tell ids apart by their letter case. */
 export function freeId(wanted: string, taken: Iterable<string>): string {
   const used = new Set([...taken].map((id) => id.toLowerCase()));
-  const id = wanted.replace(/[^\w-]+/g, "_").replace(/^[_-]+/, "").slice(0, 90) || "step_1";
+  const id =
+    wanted
+      .replace(/[^\w-]+/g, "_")
+      .replace(/^[_-]+/, "")
+      .slice(0, 90) || "step_1";
   let [free, number] = [id, 1];
   while (used.has(free.toLowerCase())) free = `${id.replace(/_\d{1,3}$/, "")}_${++number}`;
   return free;
@@ -138,8 +150,14 @@ export function withOnlyPasted(document: XmlDocument, schema: Schema, pasted: st
   const steps = source ? stepsOf(source, schema).filter((step) => step.schema.fields.length) : [];
   if (!source || !steps.length) return null;
   const present = stepsOf(document, schema);
-  const emptied = changed(document, present.map((step) => removeElement(document, step.element)));
-  const alone = appendSteps(emptied, steps.map((step) => markupOf(source, step)));
+  const emptied = changed(
+    document,
+    present.map((step) => removeElement(document, step.element)),
+  );
+  const alone = appendSteps(
+    emptied,
+    steps.map((step) => markupOf(source, step)),
+  );
   const withoutHistory = stepsOf(alone, schema).flatMap(({ element }) => setAttribute(alone, element, "formerly", ""));
   const known = new Set([...present, ...steps].map((step) => step.id));
   return removeArrows(changed(alone, withoutHistory), schema, ({ source }) => !known.has(source));

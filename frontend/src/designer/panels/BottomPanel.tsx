@@ -43,7 +43,13 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
 
   return (
     <section className="bottom" style={panel ? { height } : undefined}>
-      {panel && <div className="resizer" onPointerDown={(event) => event.currentTarget.setPointerCapture(event.pointerId)} onPointerMove={resize} />}
+      {panel && (
+        <div
+          className="resizer"
+          onPointerDown={(event) => event.currentTarget.setPointerCapture(event.pointerId)}
+          onPointerMove={resize}
+        />
+      )}
       <header>
         <Tabs names={PANELS} chosen={panel} onChoose={onChange} counts={{ Faults: faults.length }} />
         {chosen && panel !== "Faults" && <span className="muted">{chosen}</span>}
@@ -55,7 +61,11 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
           />
         </span>
       </header>
-      {panel && <div className="panel" role="tabpanel" aria-label={panel}>{content()}</div>}
+      {panel && (
+        <div className="panel" role="tabpanel" aria-label={panel}>
+          {content()}
+        </div>
+      )}
     </section>
   );
 }
@@ -64,7 +74,12 @@ function FaultList({ faults, onChoose }: { faults: Fault[]; onChoose(fault: Faul
   if (!faults.length) return <p className="empty">No faults.</p>;
   const distinct = new Map(faults.map((fault) => [JSON.stringify(fault), fault]));
   return [...distinct].map(([key, fault]) => (
-    <button type="button" key={key} className={`fault ${fault.is_warning ? "warned" : "failed"}`} onClick={() => onChoose(fault)}>
+    <button
+      type="button"
+      key={key}
+      className={`fault ${fault.is_warning ? "warned" : "failed"}`}
+      onClick={() => onChoose(fault)}
+    >
       <Icon name={fault.is_warning ? "triangle-alert" : "circle-alert"} size={14} />
       <strong>{fault.step ?? "job"}</strong>
       <span>{faultText(fault)}</span>

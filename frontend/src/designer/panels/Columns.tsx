@@ -32,7 +32,9 @@ export function Columns({ document, step }: { document: XmlDocument; step: Writt
     const isSame = (other: string) => other.toLowerCase() === name.toLowerCase();
     const written = childrenTagged(step.element, tag);
     const isTaken = written.some((element) => isSame(attributeOf(element, "name")));
-    const isAmbiguous = inputs.some((other) => other !== input && columns.get(other)?.some((each) => isSame(each.name)));
+    const isAmbiguous = inputs.some(
+      (other) => other !== input && columns.get(other)?.some((each) => isSame(each.name)),
+    );
     const on = { connection: settingOf(document, "platformID") || null, platform: settingOf(document, "jobType") };
     const words = isTaken || isAmbiguous ? await catalog.words(on) : null;
     // A column without an expression is the input's column of that name.
@@ -50,7 +52,13 @@ export function Columns({ document, step }: { document: XmlDocument; step: Writt
         <section aria-label="Input columns">
           <header>
             <h4>Input</h4>
-            <input type="search" aria-label="Find a column" placeholder="Find" value={search} onChange={(event) => setSearch(event.target.value)} />
+            <input
+              type="search"
+              aria-label="Find a column"
+              placeholder="Find"
+              value={search}
+              onChange={(event) => setSearch(event.target.value)}
+            />
           </header>
           {inputs.map((input) => (
             <div key={input}>
@@ -68,7 +76,11 @@ export function Columns({ document, step }: { document: XmlDocument; step: Writt
           <header>
             <h4>Output</h4>
           </header>
-          {expressions ? <Expressions document={document} step={step} schema={expressions} output={output ?? []} /> : <ColumnList columns={output} />}
+          {expressions ? (
+            <Expressions document={document} step={step} schema={expressions} output={output ?? []} />
+          ) : (
+            <ColumnList columns={output} />
+          )}
         </section>
       )}
       {!inputs.length && !step.schema.gives_rows && <p className="empty">This step takes no rows.</p>}
@@ -85,9 +97,20 @@ function ColumnList({ columns, onAdd }: { columns: Column[] | undefined; onAdd?:
         <span className="muted">{column.type}</span>
       </>
     );
-    if (!onAdd) return <div key={column.name} className="column">{parts}</div>;
+    if (!onAdd)
+      return (
+        <div key={column.name} className="column">
+          {parts}
+        </div>
+      );
     return (
-      <button type="button" key={column.name} className="column" aria-label={`Add ${column.name} to the output`} onClick={() => onAdd(column)}>
+      <button
+        type="button"
+        key={column.name}
+        className="column"
+        aria-label={`Add ${column.name} to the output`}
+        onClick={() => onAdd(column)}
+      >
         {parts}
         <Icon name="arrow-right" size={13} />
       </button>
@@ -117,7 +140,11 @@ function Expressions({ document, step, schema, output }: ExpressionsProps) {
             const path = [...step.path, { tag: schema.tag, index }];
             const row = `${schema.tag} ${index + 1}`;
             // An empty `type` shows the type that the database gives the expression.
-            const hints: Record<string, string> = { name: "name", "": name, type: outputNamed.get(name.toLowerCase())?.type ?? "type" };
+            const hints: Record<string, string> = {
+              name: "name",
+              "": name,
+              type: outputNamed.get(name.toLowerCase())?.type ?? "type",
+            };
             return (
               <tr key={row}>
                 {fields.map((field) => (
@@ -140,7 +167,11 @@ function Expressions({ document, step, schema, output }: ExpressionsProps) {
           })}
         </tbody>
       </table>
-      <button type="button" className="add" onClick={() => attempt(() => job.edit((base) => addChild(base, step.path, schema.tag)))}>
+      <button
+        type="button"
+        className="add"
+        onClick={() => attempt(() => job.edit((base) => addChild(base, step.path, schema.tag)))}
+      >
         <Icon name="plus" size={13} />
         Add an expression
       </button>

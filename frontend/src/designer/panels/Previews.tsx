@@ -34,11 +34,17 @@ export function RowsPreview({ step }: { step: string }) {
   const { about, question } = useStepQuestion(step);
   const [limit, setLimit] = useState(FEW_ROWS);
   const [refreshes, setRefreshes] = useState(0);
-  const answer = useAnswer(`${question} ${limit} ${refreshes}`, (signal) => api.rows({ ...about, limit }, signal), TYPING_PAUSE_MS);
+  const answer = useAnswer(
+    `${question} ${limit} ${refreshes}`,
+    (signal) => api.rows({ ...about, limit }, signal),
+    TYPING_PAUSE_MS,
+  );
   return (
     <Awaited answer={answer}>
       {({ columns, rows, has_more }) => {
-        const classes = columns.map(({ type }) => (NUMERIC.test(type) && !/interval|point|[[<]/i.test(type) ? "number" : ""));
+        const classes = columns.map(({ type }) =>
+          NUMERIC.test(type) && !/interval|point|[[<]/i.test(type) ? "number" : "",
+        );
         return (
           <>
             <div className="grid-scroll">
@@ -58,7 +64,11 @@ export function RowsPreview({ step }: { step: string }) {
                     // biome-ignore lint/suspicious/noArrayIndexKey: Rows have no key but their number.
                     <tr key={number}>
                       {row.map((cell, index) => (
-                        <td key={columns[index]?.name} className={`${classes[index]} ${cell === null ? "null" : ""}`} title={cell ?? undefined}>
+                        <td
+                          key={columns[index]?.name}
+                          className={`${classes[index]} ${cell === null ? "null" : ""}`}
+                          title={cell ?? undefined}
+                        >
                           {cell ?? "NULL"}
                         </td>
                       ))}
@@ -87,5 +97,9 @@ export function RowsPreview({ step }: { step: string }) {
 export function SqlPreview({ step }: { step: string }) {
   const { about, question } = useStepQuestion(step);
   const answer = useAnswer(question, (signal) => api.sql(about, signal), TYPING_PAUSE_MS);
-  return <Awaited answer={answer}>{(code) => (code.text ? <Code {...code} /> : <p className="empty">This step runs no SQL.</p>)}</Awaited>;
+  return (
+    <Awaited answer={answer}>
+      {(code) => (code.text ? <Code {...code} /> : <p className="empty">This step runs no SQL.</p>)}
+    </Awaited>
+  );
 }

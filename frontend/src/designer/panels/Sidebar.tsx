@@ -32,13 +32,17 @@ export function Sidebar({ onAdd }: Adding) {
   const [tab, setTab] = useState<"Steps" | "Tables">("Steps");
   const [search, setSearch] = useState("");
   const [refreshes, setRefreshes] = useState(0);
-  const rank = (tag: string) => Number(tag.toLowerCase() !== search.trim().toLowerCase()) + Number(!matches(search, tag));
+  const rank = (tag: string) =>
+    Number(tag.toLowerCase() !== search.trim().toLowerCase()) + Number(!matches(search, tag));
   const found = job.schema.steps
     .filter(({ tag, doc }) => matches(search, tag, doc))
     .sort((one, other) => rank(one.tag) - rank(other.tag));
   const groups = search.trim()
     ? [{ title: "Matches", steps: found }]
-    : Object.entries(GROUP_TITLES).map(([group, title]) => ({ title, steps: found.filter((step) => step.group === group) }));
+    : Object.entries(GROUP_TITLES).map(([group, title]) => ({
+        title,
+        steps: found.filter((step) => step.group === group),
+      }));
 
   function addFirst() {
     if (tab !== "Steps" || !search.trim() || !found[0]) return;
@@ -54,8 +58,19 @@ export function Sidebar({ onAdd }: Adding) {
   return (
     <nav className="sidebar" aria-label="Add to the job">
       <header>
-        <Tabs names={["Steps", "Tables"] as const} chosen={tab} onChoose={(name) => { setTab(name); setSearch(""); }} />
-        {tab === "Tables" && <span className="end"><IconButton icon="refresh-cw" label="Read the tables again" onClick={refresh} /></span>}
+        <Tabs
+          names={["Steps", "Tables"] as const}
+          chosen={tab}
+          onChoose={(name) => {
+            setTab(name);
+            setSearch("");
+          }}
+        />
+        {tab === "Tables" && (
+          <span className="end">
+            <IconButton icon="refresh-cw" label="Read the tables again" onClick={refresh} />
+          </span>
+        )}
       </header>
       <input
         id={SEARCH_ID}
@@ -72,7 +87,9 @@ export function Sidebar({ onAdd }: Adding) {
             <h4>{steps.length ? title : search.trim() && "No step matches"}</h4>
             {steps.map(({ tag, doc, icon, group }) => (
               <Addable key={tag} step={{ tag }} title={doc.replaceAll("`", "")} onAdd={onAdd}>
-                <span className={`tile group-${group}`}><Icon name={icon} size={13} /></span>
+                <span className={`tile group-${group}`}>
+                  <Icon name={icon} size={13} />
+                </span>
                 {tag}
               </Addable>
             ))}
@@ -108,7 +125,8 @@ interface Browsing extends Adding {
 function Connections(browsing: Browsing) {
   const own = useJobState(({ document }) => (document && settingOf(document, "platformID")) || null);
   // A step has no name for the embedded database, so only a job that runs on it can read its tables.
-  const ask = async () => (await catalog.connections()).filter(({ id, has_tables }) => has_tables && (id !== null || own === null));
+  const ask = async () =>
+    (await catalog.connections()).filter(({ id, has_tables }) => has_tables && (id !== null || own === null));
   return (
     <div className="sidebar-list">
       <Listing question={own} ask={ask} refreshes={browsing.refreshes} none="No connection has tables.">
@@ -126,7 +144,13 @@ function Connections(browsing: Browsing) {
   );
 }
 
-function Schemas({ connection, isOwn, search, refreshes, onAdd }: Browsing & { connection: string | null; isOwn: boolean }) {
+function Schemas({
+  connection,
+  isOwn,
+  search,
+  refreshes,
+  onAdd,
+}: Browsing & { connection: string | null; isOwn: boolean }) {
   const named: Record<string, string> = isOwn || !connection ? {} : { connection };
 
   function tableRows(schema: string, tables: TableEntry[]) {
@@ -144,7 +168,14 @@ function Schemas({ connection, isOwn, search, refreshes, onAdd }: Browsing & { c
         </div>
       );
     });
-    return [...rows, found.length > MOST_TABLES && <p key="" className="muted">Search to see the other {found.length - MOST_TABLES}.</p>];
+    return [
+      ...rows,
+      found.length > MOST_TABLES && (
+        <p key="" className="muted">
+          Search to see the other {found.length - MOST_TABLES}.
+        </p>
+      ),
+    ];
   }
 
   return (
@@ -152,7 +183,12 @@ function Schemas({ connection, isOwn, search, refreshes, onAdd }: Browsing & { c
       {(schemas) =>
         schemas.map((schema) => (
           <Branch key={schema} icon="folder" name={schema} startsOpen={schemas.length <= 5}>
-            <Listing question={schema} ask={() => catalog.tables({ connection, schema })} refreshes={refreshes} none="No tables.">
+            <Listing
+              question={schema}
+              ask={() => catalog.tables({ connection, schema })}
+              refreshes={refreshes}
+              none="No tables."
+            >
               {(tables) => tableRows(schema, tables)}
             </Listing>
           </Branch>

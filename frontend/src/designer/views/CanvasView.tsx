@@ -95,7 +95,14 @@ export function CanvasView({ graph }: { graph: Graph }) {
   );
   return (
     <div className="view">
-      <Canvas graph={graph} positions={positions} selected={selected} onSelect={(keys) => job.select(keys)} editing={editing} tools={tools} />
+      <Canvas
+        graph={graph}
+        positions={positions}
+        selected={selected}
+        onSelect={(keys) => job.select(keys)}
+        editing={editing}
+        tools={tools}
+      />
       {!graph.steps.length && (
         <p className="first-step">
           <strong>This job has no steps yet</strong>

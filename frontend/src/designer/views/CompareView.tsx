@@ -35,7 +35,9 @@ export function CompareView() {
           Compare the draft with{" "}
           <select value={ref ?? ""} onChange={(event) => setChosen(event.target.value)}>
             {versions.value?.map(({ ref, title, detail }) => (
-              <option key={ref} value={ref}>{detail ? `${title} · ${detail}` : title}</option>
+              <option key={ref} value={ref}>
+                {detail ? `${title} · ${detail}` : title}
+              </option>
             ))}
           </select>
         </label>
@@ -44,7 +46,9 @@ export function CompareView() {
       <Awaited answer={{ ...answer, error: versions.error ?? answer.error }}>
         {({ graph, old_text }) => (
           <>
-            {graph && <Canvas key={old_text} graph={graph} positions={positions} selected={selected} onSelect={setSelected} />}
+            {graph && (
+              <Canvas key={old_text} graph={graph} positions={positions} selected={selected} onSelect={setSelected} />
+            )}
             <SideBySide old={old_text} draft={text} step={selected[0]} schema={job.schema} />
           </>
         )}
@@ -53,30 +57,58 @@ export function CompareView() {
   );
 }
 
-function Summary({ comparison: { graph, old_text, settings_changed }, text }: { comparison: Comparison; text: string }) {
+function Summary({
+  comparison: { graph, old_text, settings_changed },
+  text,
+}: {
+  comparison: Comparison;
+  text: string;
+}) {
   const changes = Map.groupBy(graph ? allSteps(graph) : [], ({ step }) => step.change);
   changes.delete(null);
   const isAlike = graph && !changes.size && !settings_changed;
   return (
     <>
       {[...changes].map(([change, steps]) => (
-        <span key={change} className={`pill ${change}`}>{steps.length} {change}</span>
+        <span key={change} className={`pill ${change}`}>
+          {steps.length} {change}
+        </span>
       ))}
       {settings_changed && <span className="pill changed">settings changed</span>}
-      {isAlike && <span className="muted">{old_text === text ? "They are the same." : "No step or setting differs."}</span>}
+      {isAlike && (
+        <span className="muted">{old_text === text ? "They are the same." : "No step or setting differs."}</span>
+      )}
     </>
   );
 }
 
-function SideBySide({ old, draft, step, schema }: { old: string; draft: string; step: string | undefined; schema: Schema }) {
+function SideBySide({
+  old,
+  draft,
+  step,
+  schema,
+}: {
+  old: string;
+  draft: string;
+  step: string | undefined;
+  schema: Schema;
+}) {
   const holder = useRef<HTMLDivElement>(null);
   const merge = useRef<MergeView>(null);
   useEffect(() => {
-    const side = (doc: string, label: string) => ({ doc, extensions: [basics("xml", label), lineNumbers(), EditorState.readOnly.of(true)] });
-    const view = new MergeView({ a: side(old, "The earlier version"), b: side(draft, "The draft"), parent: holder.current ?? undefined });
+    const side = (doc: string, label: string) => ({
+      doc,
+      extensions: [basics("xml", label), lineNumbers(), EditorState.readOnly.of(true)],
+    });
+    const view = new MergeView({
+      a: side(old, "The earlier version"),
+      b: side(draft, "The draft"),
+      parent: holder.current ?? undefined,
+    });
     merge.current = view;
     const first = view.chunks[0];
-    if (first) view.b.dispatch({ effects: EditorView.scrollIntoView(Math.min(first.fromB, draft.length), { y: "center" }) });
+    if (first)
+      view.b.dispatch({ effects: EditorView.scrollIntoView(Math.min(first.fromB, draft.length), { y: "center" }) });
     return () => view.destroy();
   }, [old, draft]);
 

@@ -16,7 +16,9 @@ const MOST_LISTED = 200;
 export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; schema: Schema }) {
   const [search, setSearch] = useState("");
   const [dialog, setDialog] = useState<{ kind: "new" } | { kind: "copy" | "rename"; job: JobEntry }>();
-  const found = jobs.filter((job) => matches(search, job.name ?? "", job.path, job.platform, job.description, ...job.tags));
+  const found = jobs.filter((job) =>
+    matches(search, job.name ?? "", job.path, job.platform, job.description, ...job.tags),
+  );
   const onClose = () => setDialog(undefined);
 
   /** Copying and renaming work on the saved file, so they would leave a draft behind. */
@@ -40,9 +42,18 @@ export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; 
         <Logo />
         <div>
           <h1>Jobs</h1>
-          <p className="muted">{counted(jobs.length, "job")} in {folder}</p>
+          <p className="muted">
+            {counted(jobs.length, "job")} in {folder}
+          </p>
         </div>
-        <input className="end" type="search" aria-label="Search jobs" placeholder="Search by name, tag or platform" value={search} onChange={(event) => setSearch(event.target.value)} />
+        <input
+          className="end"
+          type="search"
+          aria-label="Search jobs"
+          placeholder="Search by name, tag or platform"
+          value={search}
+          onChange={(event) => setSearch(event.target.value)}
+        />
         <button type="button" className="primary" onClick={() => setDialog({ kind: "new" })}>
           <Icon name="plus" />
           New job
@@ -56,24 +67,49 @@ export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; 
               <span className="muted">{job.description || job.path}</span>
             </a>
             {hasStoredDraft(folder, job.path) && <span className="pill warned">unsaved edits</span>}
-            {job.tags.map((tag) => <span key={tag} className="chip">{tag}</span>)}
-            <span className="muted job-facts">{[job.platform, counted(job.step_count, "step")].filter(Boolean).join(" · ")}</span>
-            <span className="job-status">
-              <span className={`pill ${job.last_status?.toLowerCase() ?? "idle"}`}>{job.last_status?.toLowerCase() ?? "never run"}</span>
+            {job.tags.map((tag) => (
+              <span key={tag} className="chip">
+                {tag}
+              </span>
+            ))}
+            <span className="muted job-facts">
+              {[job.platform, counted(job.step_count, "step")].filter(Boolean).join(" · ")}
             </span>
-            <IconButton icon="copy" label={`Copy ${job.name ?? job.path}`} onClick={() => setDialog({ kind: "copy", job })} />
-            <IconButton icon="pencil" label={`Rename ${job.name ?? job.path}`} onClick={() => setDialog({ kind: "rename", job })} />
+            <span className="job-status">
+              <span className={`pill ${job.last_status?.toLowerCase() ?? "idle"}`}>
+                {job.last_status?.toLowerCase() ?? "never run"}
+              </span>
+            </span>
+            <IconButton
+              icon="copy"
+              label={`Copy ${job.name ?? job.path}`}
+              onClick={() => setDialog({ kind: "copy", job })}
+            />
+            <IconButton
+              icon="pencil"
+              label={`Rename ${job.name ?? job.path}`}
+              onClick={() => setDialog({ kind: "rename", job })}
+            />
           </li>
         ))}
       </ul>
       {!found.length && <p className="empty">{jobs.length ? "No job matches." : "This folder has no jobs yet."}</p>}
       {found.length > MOST_LISTED && <p className="empty">Search to see the other {found.length - MOST_LISTED}.</p>}
       {dialog?.kind === "new" && <NewJobDialog schema={schema} onClose={onClose} />}
-      {dialog?.kind === "rename" && <RenameDialog name={dialog.job.name ?? ""} onRename={(name) => rename(dialog.job, name)} onClose={onClose} />}
+      {dialog?.kind === "rename" && (
+        <RenameDialog name={dialog.job.name ?? ""} onRename={(name) => rename(dialog.job, name)} onClose={onClose} />
+      )}
       {dialog?.kind === "copy" && (
-        <Dialog title={`Copy ${dialog.job.name}`} action="Copy" onSubmit={({ name = "" }) => copy(dialog.job, name)} onClose={onClose}>
+        <Dialog
+          title={`Copy ${dialog.job.name}`}
+          action="Copy"
+          onSubmit={({ name = "" }) => copy(dialog.job, name)}
+          onClose={onClose}
+        >
           <NameField value={`${dialog.job.name}_COPY`} />
-          <p className="muted">The copy has no history and no schedule. It writes the same tables until you change them.</p>
+          <p className="muted">
+            The copy has no history and no schedule. It writes the same tables until you change them.
+          </p>
         </Dialog>
       )}
     </main>
@@ -83,7 +119,9 @@ export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; 
 export function Logo() {
   return (
     <svg className="logo" viewBox="0 0 24 24" aria-hidden="true">
-      {[0, 1, 2].map((bar) => <rect key={bar} x={4 + 3.5 * bar} y={5.5 + 5 * bar} width={9} height={3} rx={1.5} />)}
+      {[0, 1, 2].map((bar) => (
+        <rect key={bar} x={4 + 3.5 * bar} y={5.5 + 5 * bar} width={9} height={3} rx={1.5} />
+      ))}
     </svg>
   );
 }
@@ -106,11 +144,22 @@ export async function renameJob(path: string, name: string, revision: string): P
   return renamed.path;
 }
 
-export function RenameDialog({ name, onRename, onClose }: { name: string; onRename(name: string): Promise<void>; onClose(): void }) {
+export function RenameDialog({
+  name,
+  onRename,
+  onClose,
+}: {
+  name: string;
+  onRename(name: string): Promise<void>;
+  onClose(): void;
+}) {
   return (
     <Dialog title={`Rename ${name}`} action="Rename" onSubmit={({ name = "" }) => onRename(name)} onClose={onClose}>
       <NameField value={name} />
-      <p className="muted">The job keeps its history, and the jobs that name it are mended. Airflow will show a new DAG, which you must unpause.</p>
+      <p className="muted">
+        The job keeps its history, and the jobs that name it are mended. Airflow will show a new DAG, which you must
+        unpause.
+      </p>
     </Dialog>
   );
 }
@@ -132,7 +181,9 @@ function NewJobDialog({ schema, onClose }: { schema: Schema; onClose(): void }) 
       <label>
         <span>Platform</span>
         <select value={platform} onChange={(event) => setPlatform(event.target.value)}>
-          {platforms.map((code) => <option key={code}>{code}</option>)}
+          {platforms.map((code) => (
+            <option key={code}>{code}</option>
+          ))}
         </select>
       </label>
       <label>

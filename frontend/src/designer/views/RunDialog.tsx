@@ -31,7 +31,13 @@ export function RunDialog({ onRun, onClose, earlier }: RunDialogProps) {
   }
 
   const time = (name: string, label: string, note?: string) => (
-    <TimeField key={name} name={name} label={label} note={note} value={(name === CLOCK ? earlier.now : earlier.conf[name]) ?? ""} />
+    <TimeField
+      key={name}
+      name={name}
+      label={label}
+      note={note}
+      value={(name === CLOCK ? earlier.now : earlier.conf[name]) ?? ""}
+    />
   );
   const zone = (document && settingOf(document, "timezone")) || "Airflow's time zone";
   return (
@@ -64,8 +70,20 @@ function TimeField({ name, label, note, value }: { name: string; label: string; 
     <label>
       <span>{label}</span>
       <span className="with-menu">
-        <input type="date" aria-label={label} value={day} required={Boolean(time)} max="9999-12-31" onChange={(event) => setParts([event.target.value, time])} />
-        <input type="time" aria-label={`Time of day of ${label}`} value={time} onChange={(event) => setParts([day, event.target.value])} />
+        <input
+          type="date"
+          aria-label={label}
+          value={day}
+          required={Boolean(time)}
+          max="9999-12-31"
+          onChange={(event) => setParts([event.target.value, time])}
+        />
+        <input
+          type="time"
+          aria-label={`Time of day of ${label}`}
+          value={time}
+          onChange={(event) => setParts([day, event.target.value])}
+        />
       </span>
       <input type="hidden" name={name} value={`${day} ${time}`.trim()} />
       {note && <small className="muted">{note}</small>}

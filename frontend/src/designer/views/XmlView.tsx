@@ -9,7 +9,13 @@ import { CodeEditor } from "../forms/CodeEditor.tsx";
 import { completionFor } from "../forms/completion.ts";
 import { faultText } from "../model/drawing.ts";
 
-const EXTENSIONS = [lineNumbers(), lintGutter(), highlightActiveLine(), autoCloseTags, keymap.of([...searchKeymap, indentWithTab])];
+const EXTENSIONS = [
+  lineNumbers(),
+  lintGutter(),
+  highlightActiveLine(),
+  autoCloseTags,
+  keymap.of([...searchKeymap, indentWithTab]),
+];
 const FIELD = "the XML";
 
 const lineAt = ({ state: { doc } }: EditorView, line: number) => doc.line(Math.max(1, Math.min(line, doc.lines)));

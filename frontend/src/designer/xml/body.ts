@@ -53,7 +53,12 @@ export function shownBody(document: XmlDocument, element: XmlElement | undefined
   return mapLines(core, language, (line) => line.slice(indent?.length ?? 0));
 }
 
-export function setBody(document: XmlDocument, element: XmlElement, language: BodyLanguage, typed: string): TextChange[] {
+export function setBody(
+  document: XmlDocument,
+  element: XmlElement,
+  language: BodyLanguage,
+  typed: string,
+): TextChange[] {
   const { lead, core, trail, indent } = bodyOf(textOf(document, element), language);
   const wanted = typed.trimEnd().replace(/^\s*\n/, "");
   const outer = indentOf(document.text, element) ?? "";

@@ -1,6 +1,14 @@
 /** These functions change one part of an XML text, and leave every other character as it is. */
 
-import { REFERENCE, type Span, type TextRun, textOfRun, unescapeXml, type XmlDocument, type XmlElement } from "./parse.ts";
+import {
+  REFERENCE,
+  type Span,
+  type TextRun,
+  textOfRun,
+  unescapeXml,
+  type XmlDocument,
+  type XmlElement,
+} from "./parse.ts";
 
 export interface TextChange extends Span {
   insert: string;
