@@ -2,6 +2,12 @@ import gc
 import os
 import tempfile
 
+from tests.support.scratch import keep_temporary_files_in_memory
+
+keep_temporary_files_in_memory()
+# Otherwise each process that a test starts would compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # Airflow reads these when it is first imported.
 for name in [name for name in os.environ if name.startswith(("AIRFLOW", "MAESTRO_"))]:
     del os.environ[name]

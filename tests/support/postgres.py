@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.processes import free_port, missing_engine
+from tests.support.scratch import folder_on_disk
 
 PASSWORD = "plum-orchard-7"
 
@@ -60,7 +60,7 @@ def postgres_server(primary=None):
         missing_engine("PostgreSQL's server")
     user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
     port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
+    with folder_on_disk() as folder:  # Each test leaves a database of 7 MB.
         if user:
             shutil.chown(folder, user)
 
@@ -70,6 +70,7 @@ def postgres_server(primary=None):
 
         options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off -c timezone=UTC -c max_connections=200"
         options += " -c max_prepared_transactions=2"
+        options += " -c autovacuum=off"  # It would visit the databases of all earlier tests every minute.
         if primary:
             run("pg_basebackup", "--dbname", primary.url("postgres"), "-R", "--checkpoint=fast", "--no-sync")
             options += " -c wal_receiver_timeout=4s"  # After half of that, it asks an idle primary for a message.
