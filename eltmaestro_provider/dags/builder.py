@@ -32,6 +32,7 @@ _TIMESTAMP = r"^\s*(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}([ Tt]+\d{1,2}[\d:.,+\- A-Za-z]
 _RELOAD, _VARIABLES, _RUN, _OVERRIDES = "Reload a range", "Job variables", "This run", "Window overrides"
 _COUNTS_IF_EARLIER = "The run still counts if this is at or before the computed value."
 _NEVER_COUNTS = "The run will not count."
+_LONGEST_TAG = 100
 
 
 def build_dag(job: Job) -> DAG:
@@ -68,6 +69,8 @@ def with_dag_faults(findings: Findings) -> Findings:
 def add_tags_form_and_alerts(dag: DAG, job: Job) -> None:
     """Call this once the DAG has all its tasks, since a task that came later would copy the form's params."""
     dag.tags |= {"eltmaestro", f"platform:{job.platform.code}", *([f"cycle:{job.cycle.code}"] if job.cycle else [])}
+    # The list of jobs learns the former names from these, as it reads no job's file.
+    dag.tags |= {tag for name in job.names[1:] if len(tag := f"formerly:{name}") <= _LONGEST_TAG}
     for name, param in _trigger_form(job).items():
         dag.params[name] = param
     given = dag.on_failure_callback or []

@@ -1,5 +1,5 @@
 """The page inside Airflow, and the pictures and texts that the command line shares with it.
 
-Start at `app.py`, which has one function for each address and fills a file of `templates/`. `mount.py` puts the page
-into Airflow, and `access.py` decides what the user may see.
+Start at `app.py`, whose routes each fill a file of `templates/`. The browser's code is in `frontend/src/airflow`, and
+`canvas_data.py` feeds its canvas. `mount.py` puts the page into Airflow, and `access.py` decides what the user may see.
 """

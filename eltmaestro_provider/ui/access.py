@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,6 +32,7 @@ from eltmaestro_provider.state.ledger.tables import jobs, runs
 from eltmaestro_provider.state.loaded_through import FeedCopy, JobProgress, copies_by_job, job_progress, loaded_tables
 from eltmaestro_provider.ui.metadata import JobDag, job_dags, known_dag_ids, owner_of_dag_run
 from eltmaestro_provider.ui.past_runs import StoredJobs
+from eltmaestro_provider.ui.schedules import Schedules
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,10 @@ def readable_jobs(user: BaseUser, names: Collection[str]) -> set[str]:
     }
 
 
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
 class VisibleRuns(ReportReader):
     """The ledger as one user may see it. `hidden` has the names of the jobs that the user may not see.
 
@@ -115,6 +121,21 @@ class VisibleRuns(ReportReader):
     @classmethod
     def for_user(cls, ledger: ReportReader, user: BaseUser, names: set[str]) -> VisibleRuns:
         return cls(ledger.connection, names - readable_jobs(user, names))
+
+    def show_former_names(self, names: Iterable[str]) -> None:
+        """The rights on a job cover its former names, unless another DAG still has the name."""
+        if former := self.hidden.intersection(names):
+            self.hidden -= former - known_dag_ids(only_live=True)
+
+    def revision(self, name: str) -> str:
+        """Return a text that changes whenever a run of the job begins or ends, or one of its steps does."""
+        known = self.jobs_named([name])
+        live = filter(None, (self.find_run(job.live_run_id) for job in known if job.live_run_id))
+        watched = [*self.latest_runs([job.id for job in known], 1), *(each for run in live for each in self.tree(run))]
+        return _digest([(run.id, run.status, run.active_at) for run in watched])
+
+    def revision_of_all(self) -> str:
+        return _digest(sorted(each for each in self.last_statuses().items() if each[0] not in self.hidden))
 
     def mark_changes(self, job_ids: Sequence[int], limit: int) -> list[MarkChange]:
         changes = super().mark_changes(job_ids, limit)
@@ -156,7 +177,7 @@ class Subject:
         """The job as its file has it or, failing that, as it last ran."""
         if self.from_file:
             return self.from_file
-        if run := self.ledger.latest_begun(self.ledger.job_ids([self.dag.id])):
+        if run := self.ledger.latest_begun(self.ledger.job_ids(self._shown(self.dag.names))):
             with collected([]):
                 return self.stored_jobs.call_of(run).job
         return None
@@ -171,7 +192,14 @@ class Subject:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for name in self.job.names if name not in self.ledger.hidden) if self.job else (self.dag.id,)
+        return self._shown((*self.dag.names, *(self.job.names if self.job else ())))
+
+    def _shown(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name for name in dict.fromkeys(names) if name not in self.ledger.hidden)
+
+    @cached_property
+    def schedules(self) -> Schedules:
+        return Schedules(self.stored_jobs, self.dag.schedule, self.dag.file.name != LOADER_FILE)
 
     @cached_property
     def ids(self) -> list[int]:
@@ -194,9 +222,12 @@ class Subject:
             run = self.ledger.find_run(run.parent_id) if run.parent_id else None
         return run is not None
 
-    def runs_up_to(self, run: Run, limit: int) -> list[Run]:
-        """Return the runs of that run's job, newest first, without those that a child had outside this job."""
-        ids = self.ids if run.job_id in self.ids else [run.job_id]
+    def runs_up_to(self, run: Run, limit: int, names: Sequence[str] = ()) -> list[Run]:
+        """Return the runs of that run's job, newest first, without those that a child had outside this job.
+
+        `names` has the present and former names of that child.
+        """
+        ids = self.ids if run.job_id in self.ids else list({run.job_id, *self.ledger.job_ids(names)})
         return list(filter(self.owns, self.ledger.latest_runs(ids, limit, run.id + 1)))
 
     def version(self, digest: str) -> tuple[JobVersion, Snapshot]:
@@ -204,6 +235,13 @@ class Subject:
         if not found:
             raise HTTPException(404, f"{self.dag.id} has no such version.")
         return found[0], Snapshot.of_stored(*self.ledger.version(found[0].digest))
+
+
+@contextmanager
+def ledger_of(user: BaseUser, site: Site, *allowed: str) -> Iterator[VisibleRuns]:
+    """Open the ledger as the user may see it. The rights on the `allowed` jobs have been checked already."""
+    with read_ledger(site) as whole:
+        yield VisibleRuns.for_user(whole, user, {job.name for job in whole.all_jobs()}.difference(allowed))
 
 
 @contextmanager
@@ -215,10 +253,8 @@ def subject_of(access: DagRights) -> Iterator[Subject]:
     if not (dags := job_dags(access.dag_id)):
         raise HTTPException(404, "This DAG is not an ELTMaestro job.")
     site = replace(read_site(), runs_python=False)
-    with read_ledger(site) as whole:
-        ledger = VisibleRuns.for_user(whole, access.user, {job.name for job in whole.all_jobs()} - {access.dag_id})
+    with ledger_of(access.user, site, access.dag_id) as ledger:
+        ledger.show_former_names(dags[0].names)
         subject = Subject(dags[0], access, site, ledger)
-        # The rights on a job cover its former names, unless another DAG still has the name.
-        if subject.job and (former := ledger.hidden.intersection(subject.job.names)):
-            ledger.hidden -= former - known_dag_ids(only_live=True)
+        ledger.show_former_names(subject.job.names if subject.job else ())
         yield subject

@@ -21,7 +21,7 @@ from eltmaestro_provider.operators.foreign import step_id_of
 from eltmaestro_provider.project.folder_checks import faults_by_job
 from eltmaestro_provider.state.ledger.records import Owner
 
-_PLATFORM, _CYCLE = "platform:", "cycle:"
+_PLATFORM, _CYCLE, _FORMERLY = "platform:", "cycle:", "formerly:"
 _OWN_TAG = "eltmaestro"
 _FRAME_TASKS = ("_begin", "_list", "item", "_end")
 
@@ -46,6 +46,11 @@ class JobDag:
     @property
     def cycle(self) -> str:
         return self._tagged(_CYCLE)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The job's name, followed by its former ones."""
+        return (self.id, *(tag.removeprefix(_FORMERLY) for tag in self.all_tags if tag.startswith(_FORMERLY)))
 
     @property
     def tags(self) -> list[str]:
@@ -93,12 +98,14 @@ def is_unfinished(dag_id: str, run_id: str) -> bool:
     return state in ("queued", "running")
 
 
-def logs_of(owner: Owner, path: StepPath) -> list[TaskLog]:
-    """Return the task instances that ran a step, failed ones first."""
+def logs_of(owner: Owner, path: StepPath, item: int | None) -> list[TaskLog]:
+    """Return the task instances that ran a step, failed ones first. Of a loop, `item` chooses one by its map index."""
     columns = (TaskInstance.task_id, TaskInstance.map_index, TaskInstance.try_number, TaskInstance.state)
     of_run = (TaskInstance.dag_id == owner.dag_id, TaskInstance.run_id == owner.dag_run_id)
     with create_session(scoped=False) as session:
         query = sa.select(*columns).where(*of_run, TaskInstance.try_number > 0).order_by(TaskInstance.start_date)
+        is_item = TaskInstance.task_id.endswith(".item") & (TaskInstance.map_index >= 0)
+        query = query.where(~is_item if item is None else TaskInstance.map_index == item)
         logs = [TaskLog(*row) for row in session.execute(query)]
     for depth in range(len(path), 0, -1):  # A child job that repeats runs inside its caller's task.
         # A DAG written in Python turns the dots of its task groups into the `--` of a step's id.

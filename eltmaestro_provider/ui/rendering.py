@@ -27,7 +27,6 @@ _TEMPLATES.filters |= {
     "elapsed": words.elapsed,
     "exact": format_time,
     "grouped": "{:,}".format,
-    "loaded": words.loaded,
     "local": words.local,
     "result": words.result,
     "short": words.short_id,

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import accumulate, pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.state.ledger.records import Run, Status
-from eltmaestro_provider.windows.cycles import CONTINUOUS, DEFAULT_CYCLE, CycleCatalog, CycleType
-from eltmaestro_provider.windows.names import VALIDITY, Bounds
-from eltmaestro_provider.windows.walltime import EPOCH, SECOND, wall_time
+from eltmaestro_provider.ui.schedules import Firings, JobSchedule, MissedRuns
+from eltmaestro_provider.windows.cycles import CycleCatalog
+from eltmaestro_provider.windows.names import Bounds
+from eltmaestro_provider.windows.walltime import EPOCH
 
 # A stretch with no bound in it is drawn at most this many usual stretches wide, or the epoch would fill the page.
 _WIDEST = 3
@@ -30,8 +29,9 @@ class TimeSpan(NamedTuple):
 class TimelineRow:
     span: TimeSpan
     run: Run | None = None
-    """This is None for a gap, which stands for boundaries of the cycle at which the job did not run."""
+    """This is None for a gap, which stands for the runs that were `missed`."""
     kinds: Sequence[str] = ()
+    missed: MissedRuns | None = None
 
 
 class Axis:
@@ -80,16 +80,17 @@ class RunTimeline:
 class TimelineContext:
     """What the timeline must know of the job, beyond the runs that it shows."""
 
-    earlier: Run | None = None
-    """The last run that began before the shown ones."""
+    earlier: Sequence[Run] = ()
+    """The runs just before the shown ones, newest first."""
     latest_clock: datetime | None = None
     """The latest clock among all the counted runs before the shown ones."""
     pruned_through: datetime | None = None
     cycles: CycleCatalog | None = None
     """Without the cycles, the timeline shows no gaps."""
     due_by: datetime | None = None
-    """For a job with a schedule, the time by which it should have run again."""
-    lag: timedelta = timedelta()
+    """The present time, if the newest run is among those shown."""
+    schedule_at: Callable[[Run], JobSchedule] = field(default=lambda _: JobSchedule())
+    present_schedule: Callable[[Run], JobSchedule] = field(default=lambda _: JobSchedule())
     loaded_through: datetime = datetime.max
     """How far the job is loaded now."""
 
@@ -97,25 +98,24 @@ class TimelineContext:
 def timeline(runs: Sequence[Run], bounds: Bounds, context: TimelineContext) -> RunTimeline:
     """Lay out the runs, which are given newest first, with the gaps between them."""
     lines: list[TimelineRow] = []
-    last, latest_clock = context.earlier, context.latest_clock
-    if last and _is_backfill(last, latest_clock):
-        last = None
+    latest_clock = context.latest_clock
+    last = next((run for run in context.earlier if run.began and _was_due(run, latest_clock)), None)
     for run in reversed(runs):
         if not run.began:
             lines.append(TimelineRow(TimeSpan(EPOCH, EPOCH), run, ("never began",)))
             continue
         is_backfill = _is_backfill(run, latest_clock)
-        if not is_backfill:
+        if _was_due(run, latest_clock):
             if last:
-                lines += _gap_after(last, run.frozen.cycle, _end(run), context)
-            last = max(run, last or run, key=lambda each: (_end(each), each.frozen.clock))
+                lines += _gap_between(last, run, context)
+            last = max(run, last or run, key=lambda each: each.frozen.clock)
         if run.counts_as_success:
             latest_clock = max(latest_clock or run.frozen.clock, run.frozen.clock)
         times = run.frozen.windows.times
         span = TimeSpan(times[bounds.start], times[bounds.end])
         lines.append(TimelineRow(span, run, tuple(_kinds(run, is_backfill, context))))
-    if last and context.due_by:
-        lines += _gap_after(last, last.frozen.cycle, wall_time(context.due_by - context.lag, last.frozen.zone), context)
+    if last and context.due_by and (firings := _firings_after(last, context.present_schedule(last), context)):
+        lines += _gap(firings.missed_by(context.due_by))
     loaded = _union(
         _loaded_part(line.span, line.run, context) for line in lines if line.run and line.run.status is Status.COMPLETE
     )
@@ -130,13 +130,14 @@ def _loaded_part(span: TimeSpan, run: Run, context: TimelineContext) -> TimeSpan
     return span if is_whole else TimeSpan(span.start, min(span.end, context.loaded_through))
 
 
-def _end(run: Run) -> datetime:
-    return run.frozen.windows.computed[VALIDITY.end]
-
-
 def _is_backfill(run: Run, latest_clock: datetime | None) -> bool:
     is_replay = latest_clock is not None and run.frozen.clock < latest_clock
     return is_replay or (run.owner.dag_run_id or "").startswith("backfill__")
+
+
+def _was_due(run: Run, latest_clock: datetime | None) -> bool:
+    """A backfill or a reload loads a range of the past, so it does not stand for the run that was due at its time."""
+    return not (_is_backfill(run, latest_clock) or run.frozen.windows.reload)
 
 
 def _kinds(run: Run, is_backfill: bool, context: TimelineContext) -> Iterator[str]:
@@ -161,17 +162,20 @@ def _kinds(run: Run, is_backfill: bool, context: TimelineContext) -> Iterator[st
         yield "not counted"
 
 
-def _gap_after(last: Run, kind: CycleType, until: datetime, context: TimelineContext) -> list[TimelineRow]:
-    """Return a row for the cycles missed since a run, if any. The latest before `until` is the next run's own."""
+def _gap_between(last: Run, run: Run, context: TimelineContext) -> list[TimelineRow]:
+    """Nothing tells when a schedule changed between two runs, so a run is missed only if both would have had one."""
+    both = [_firings_after(last, context.schedule_at(each), context) for each in (last, run)]
+    missed = [firings.missed_before(run) if firings else None for firings in both]
+    return _gap(missed[-1]) if all(missed) else []
+
+
+def _firings_after(last: Run, schedule: JobSchedule, context: TimelineContext) -> Firings | None:
     may_be_pruned = context.pruned_through and last.frozen.clock < context.pruned_through
-    if context.cycles and not may_be_pruned and kind.code not in (DEFAULT_CYCLE, CONTINUOUS):
-        with suppress(EltError):  # The site may no longer define the cycle.
-            cycle = context.cycles.cycle(kind)
-            # A run that a followed job held back was there for its boundary, though its window ends before it.
-            attended = max(_end(last), cycle.floor(wall_time(last.frozen.clock - context.lag, last.frozen.zone)))
-            if (missed := cycle.floor(cycle.floor(until) - SECOND)) > attended:
-                return [TimelineRow(TimeSpan(attended, missed))]
-    return []
+    return Firings.after(last, schedule, context.cycles) if context.cycles and not may_be_pruned else None
+
+
+def _gap(missed: MissedRuns | None) -> list[TimelineRow]:
+    return [TimelineRow(TimeSpan(missed.start, missed.end), missed=missed)] if missed else []
 
 
 def _union(spans: Iterable[TimeSpan]) -> list[TimeSpan]:

@@ -29,12 +29,28 @@ class Point:
 def trends(ledger: ReportReader, job: Job, runs: Sequence[Run]) -> dict[str, list[Point]]:
     """Return each test's points, oldest first, in the order of the job's steps. The runs are given newest first."""
     order = {task_id: number for number, task_id in enumerate(job.plan.tasks) if declared_tests(job, task_id)}
-    records = ledger.records_of([run.id for run in runs], order)
+    present = _present_ids(job)
+    records = ledger.records_of([run.id for run in runs], [name for name in present if present[name] in order])
     results: dict[str, list[tuple[Run, TestResult]]] = defaultdict(list)
     for run in runs:
-        for result in tests_of(sorted(records[run.id], key=lambda record: order[record.step_id])):
-            results[result.name].append((run, result))
+        for result in tests_of(sorted(records[run.id], key=lambda record: order[present[record.step_id]])):
+            results[_present_name(job, result.name)].append((run, result))
     return {name: _points(found[::-1]) for name, found in results.items()}
+
+
+def _present_ids(job: Job) -> dict[str, str]:
+    """Map each present and former id of a step to the present one."""
+    ids: dict[str, str] | None = job.memo.get("present ids")
+    if ids is None:
+        ids = job.memo["present ids"] = {name: step.id for step in job.steps for name in (*step.formerly, step.id)}
+    return ids
+
+
+def _present_name(job: Job, name: str) -> str:
+    """A test's name starts with the ids of the steps that lead to it, any of which may have been renamed since."""
+    first, dot, rest = name.partition(".")
+    step_id = _present_ids(job).get(first, first)
+    return step_id + dot + (_present_name(job.children[step_id], rest) if step_id in job.children else rest)
 
 
 def _number(text: str | None) -> float | None:

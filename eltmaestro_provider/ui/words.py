@@ -48,10 +48,6 @@ def wall(moment: datetime) -> str:
     return format_time(moment) if moment.second or moment.microsecond else moment.isoformat(" ", "minutes")
 
 
-def loaded(through: datetime) -> str:
-    return "nothing yet" if through == EPOCH else wall(through)
-
-
 def local(instant: datetime, zone: ZoneInfo) -> str:
     moment = wall_time(instant, zone)
     return moment.isoformat(" ", "seconds" if moment.second else "minutes")

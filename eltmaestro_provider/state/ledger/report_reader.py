@@ -77,12 +77,25 @@ class ReportReader(LedgerReader):
     def last_run(self, names: Sequence[str]) -> Run | None:
         return next(iter(self.latest_runs(self.job_ids(names), 1)), None)
 
-    def last_statuses(self) -> dict[str, Status]:
-        """Return the status of the latest run of every job that has run."""
-        last = sa.select(runs.c.status).where(runs.c.job_id == jobs.c.id, self._is_shown)
-        last = last.order_by(runs.c.id.desc()).limit(1)
-        found = self.connection.execute(sa.select(jobs.c.name, last.scalar_subquery()))
-        return {name: Status(status) for name, status in found if status}
+    def last_statuses(self) -> dict[str, tuple[int, Status]]:
+        """Return the id and the status of the latest run of every job that has run."""
+        last = sa.select(runs.c.id).where(runs.c.job_id == jobs.c.id, self._is_shown)
+        last = last.order_by(runs.c.id.desc()).limit(1).correlate(jobs)
+        run = runs.alias()
+        query = sa.select(jobs.c.name, run.c.id, run.c.status).join_from(jobs, run, run.c.id == last.scalar_subquery())
+        return {name: (run_id, Status(status)) for name, run_id, status in self.connection.execute(query)}
+
+    def test_warnings(self, run_ids: Collection[int]) -> dict[int, records.TestVerdict]:
+        """Return the worst verdict of each run in which a test failed, or put rows in quarantine."""
+        found: dict[int, records.TestVerdict] = {}
+        for verdict in (records.TestVerdict.QUARANTINED, records.TestVerdict.FAILED):
+            # A search of the JSON's text spares decoding the tests of every step.
+            may_have = sa.cast(steps.c.tests, sa.Text).contains(f'"{verdict}"')
+            query = sa.select(steps.c.run_id, steps.c.tests).where(steps.c.run_id.in_(run_ids), may_have)
+            for run_id, tests in self.connection.execute(query):
+                if any(test["verdict"] == verdict for test in tests):
+                    found[run_id] = verdict
+        return found
 
     def row_totals(self, run_ids: Collection[int]) -> dict[int, int]:
         """Sum the row counts of each run. A loop's items are left out, since the loop's record sums them."""

@@ -1,0 +1,71 @@
+"""Says how far a job and its tables are complete, and how late that is."""
+
+from __future__ import annotations
+
+import calendar
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from eltmaestro_provider.state.ledger.records import Run, Status
+from eltmaestro_provider.state.loaded_through import JobProgress
+from eltmaestro_provider.ui.run_timeline import Axis, TimeSpan
+from eltmaestro_provider.ui.schedules import Schedules
+from eltmaestro_provider.ui.words import counted
+from eltmaestro_provider.windows.walltime import EPOCH, SECOND, Grain, instant_of, wall_time
+
+_UNITS = (("hour", timedelta(hours=1)), ("minute", timedelta(minutes=1)), ("second", SECOND))
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """`due` is how far the job should be loaded at `now`. Both are wall times in `zone`."""
+
+    due: datetime
+    now: datetime
+    zone: ZoneInfo
+
+    @classmethod
+    def of(cls, progress: JobProgress, begun: Run | None, schedules: Schedules, now: datetime) -> Freshness:
+        """`begun` is the job's latest run that began."""
+        due = schedules.due_through(begun, now) if begun else EPOCH
+        if begun and begun.status is Status.RUNNING:
+            # The rows of a live run's own window are on their way, and so are not late.
+            due = progress.through if due <= begun.frozen.loaded_until else due
+        return cls(due, wall_time(now, progress.zone), progress.zone)
+
+    def day(self, moment: datetime) -> str:
+        year = "" if moment.year == self.now.year else f" {moment.year}"
+        return f"{moment.day} {calendar.month_name[moment.month]}{year}"
+
+    def moment(self, moment: datetime) -> str:
+        return self.day(moment) if moment.time() == time() else f"{self.day(moment)}, {moment:%H:%M}"
+
+    def through(self, end: datetime) -> str:
+        """A window leaves out its end, so this names the last day, minute or second that is in it."""
+        if end <= EPOCH:
+            return "nothing yet"
+        last = end - SECOND
+        if end.time() == time():
+            return self.day(last)
+        return f"{self.day(last)}, {last.time().isoformat('seconds' if end.second else 'minutes')}"
+
+    def lateness(self, end: datetime) -> str:
+        """Return a text such as "2 days late", or an empty one. What has never loaded is late by no amount."""
+        return f"{self._length(end, self.due)} late" if EPOCH < end < self.due else ""
+
+    def _length(self, start: datetime, end: datetime) -> str:
+        if all(Grain.MONTH.floor(bound) == bound for bound in (start, end)):
+            return counted(12 * (end.year - start.year) + end.month - start.month, "month")
+        # Days are counted on the calendar, and hours on the clock, since daylight saving makes them differ.
+        if start.time() == end.time() or (end - start).days > 1:
+            return counted((end - start).days, "day")
+        length = max(instant_of(end, self.zone) - instant_of(start, self.zone), SECOND)
+        return next(counted(length // unit, noun) for noun, unit in _UNITS if length >= unit)
+
+    def bars(self, end: datetime) -> tuple[TimeSpan, TimeSpan]:
+        """Return the time that a table has, and the time that it lacks."""
+        return TimeSpan(EPOCH, end), TimeSpan(end, max(end, self.due))
+
+    def axis(self, progress: JobProgress) -> Axis:
+        return Axis(span for table in progress.tables for span in self.bars(table.through))
