@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fastapi import APIRouter, HTTPException
 
-from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.job.model import Job
-from eltmaestro_provider.project.layout_file import Point, read_positions
+from eltmaestro_provider.project.layout_file import Positions, read_positions
 from eltmaestro_provider.run.call import Call
 from eltmaestro_provider.state.ledger.records import Status
-from eltmaestro_provider.steps.for_each import ForEach
+from eltmaestro_provider.steps.base.action import Loop
+from eltmaestro_provider.steps.base.registry import all_steps
 from eltmaestro_provider.ui.access import Subject, require, subject_of
 from eltmaestro_provider.ui.diagram import Diagram, diagram_of, diagram_of_changes
 from eltmaestro_provider.ui.metadata import is_unfinished, logs_of
@@ -27,7 +26,7 @@ router = APIRouter()
 @dataclass(frozen=True)
 class PlacedDiagram:
     graph: Diagram
-    positions: Mapping[str, Point]
+    positions: Positions
 
 
 @dataclass(frozen=True)
@@ -95,20 +94,17 @@ def _job_and_call(subject: Subject, run_id: int | None) -> tuple[Job, Call | Non
 
 def _without_items(drawn: Diagram) -> Diagram:
     """A loop's items are values from the warehouse, which only a reader of the DAG's tasks may see."""
+    loops = {tag for tag, kind in all_steps().items() if issubclass(kind, Loop)}
     steps = [
-        replace(step, inner=_without_items(step.inner) if step.inner and step.tag != ForEach.tag else None)
+        replace(step, inner=_without_items(step.inner) if step.inner and step.tag not in loops else None)
         for step in drawn.steps
     ]
     return replace(drawn, steps=steps)
 
 
-def _positions(subject: Subject, job_name: str) -> Mapping[str, Point]:
-    faults: list[EltError] = []
-    for _, job in subject.from_file.tree() if subject.from_file else ():
-        if job.name == job_name:
-            with collected(faults):  # The automatic layout will do in place of a damaged file.
-                return read_positions(job.files.folder / job.file)
-    return {}
+def _positions(subject: Subject, job_name: str) -> Positions:
+    members = (job for _, job in (subject.from_file.tree() if subject.from_file else ()) if job.name == job_name)
+    return next((read_positions(job.files.folder / job.file) for job in members), {})
 
 
 def _log_links(logged: LoggedTask) -> list[LogLink]:
