@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, time
 from zoneinfo import ZoneInfo
 
-from eltmaestro_provider.state.ledger.records import Run, Status, StepRecord
+from eltmaestro_provider.state.ledger.records import Run, StepRecord
 from eltmaestro_provider.windows.walltime import EPOCH, format_time, wall_time
 
 SHORT_ID = 8
@@ -29,14 +29,6 @@ def elapsed(timed: StepRecord | Run) -> str:
         return f"{seconds:.{2 if seconds < 10 else 0}f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def result(record: StepRecord) -> str:
-    if record.disabled:
-        return "disabled"
-    has_rows = record.status is Status.COMPLETE and record.row_count is not None
-    outcome = counted(record.row_count or 0, "row") if has_rows else record.status.lower()
-    return " · ".join(filter(None, (outcome, elapsed(record))))
 
 
 def wall(moment: datetime) -> str:

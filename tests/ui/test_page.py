@@ -25,6 +25,20 @@ ORDERS = """
       <expected>select count(*) from orders</expected><actual>select count(*) from dw.orders</actual>
     </controlTest>
     <watermark id="mark" after="load" high="up to $CURRENT_DATE"/>"""
+LOOP = """
+    <forEach id="regions" name="$VAR_REGION">
+      select unnest(array['north', 'south'])
+      <shell>echo "working on $VAR_REGION"</shell>
+    </forEach>"""
+SOFT_TEST = """
+    <controlTest id="same" abort="false"><expected>select 1</expected><actual>select 2</actual></controlTest>"""
+FINANCE = """
+    <sql id="prepare">create table if not exists totals (cents int)</sql>
+    <sql id="total" after="prepare">
+      insert into totals select sum(cents) from orders;
+      insert into totals select sum(no_such_column) from orders;
+      delete from totals where cents is null
+    </sql>"""
 DAILY = "<batchType>DAILY</batchType><tag>sales</tag><jobVariable name='VAR_RATE'>2</jobVariable>"
 
 SNIPPET = """
@@ -51,9 +65,26 @@ run("ORDERS", "2026-03-03 01:00", "VAR_RATE=oops", status=1)
 run("ORDERS", "2026-03-06 01:00")
 run("ORDERS", "2026-03-04 01:00")
 run("FAMILY", "2026-03-02")
+run("WIDE", "2026-03-02 01:00", status=1)
 run("MARKUP", "2026-03-02", status=1)
 main(["init"])
 """
+
+
+def wide_steps():
+    """Sixty steps whose names differ only at their ends. A step of the child fails."""
+    loads = (
+        f"""<table id="read_customer_orders_{n:02}" name="orders"/>
+        <query id="clean_customer_orders_{n:02}" from="read_customer_orders_{n:02}">
+          select * from read_customer_orders_{n:02} where cents > {n}
+        </query>
+        <target id="load_customer_orders_{n:02}" from="clean_customer_orders_{n:02}" table="dw.orders_{n:02}"
+          mode="window" windowColumn="at" after="{f"load_customer_orders_{n // 3:02}" if n else ""}"/>"""
+        for n in range(19)
+    )
+    return f"""{"".join(loads)}{LOOP.replace("<forEach", "<forEach after='load_customer_orders_17'")}
+        <jobStep id="finance" job="FINANCE.xml" after="load_customer_orders_18 regions"/>
+        <sql id="tell" onFailure="finance">select 1</sql>"""
 
 
 def write_jobs(folder):
@@ -64,8 +95,11 @@ def write_jobs(folder):
     text = escape(MARKUP)
     folder.mkdir()
     job("ORDERS", ORDERS, DAILY)
-    job("FAMILY", "<jobStep id='child' job='CHILD.xml'/>")
+    job("FAMILY", f"<jobStep id='child' job='CHILD.xml'/>{SOFT_TEST}", f"<description>{'A long description. ' * 6}</description>")
     job("CHILD", "<query id='rows'>select 1 as n</query><target id='put' from='rows' table='c' mode='overwrite'/>")
+    job("LOOP", LOOP)
+    job("WIDE", wide_steps(), "<batchType>DAILY</batchType>")
+    job("FINANCE", FINANCE)
     job("LONG", "".join(f"<sql id='s{n}' after='{f's{n // 2}' if n else ''}'>select {n}</sql>" for n in range(500)))
     job(
         "MARKUP",

@@ -60,9 +60,9 @@ def test_the_timeline_tells_failures_gaps_overrides_and_backfills_apart(duck):
         (6, 7, "FAILED", "override"),
     ]
     assert missing == [(6, 7)]
-    assert told(due_by=datetime(2026, 3, 8, 12, tzinfo=UTC))[0] == lines
+    assert told(due_by=datetime(2026, 3, 8, 1, tzinfo=UTC))[0] == lines
     overdue, missing = told(due_by=datetime(2026, 3, 10, 12, tzinfo=UTC))
-    assert (overdue[-1], missing) == ((7, 9, "gap"), [(6, 9)])
+    assert (overdue[-1], missing) == ((7, 10, "gap"), [(6, 10)])
     assert (3, 5, "gap") not in told(pruned_through=datetime(2026, 3, 5, tzinfo=UTC))[0]
 
 

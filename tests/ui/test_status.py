@@ -2,12 +2,14 @@
 
 import json
 import re
-from types import SimpleNamespace
 
 import pytest
 
 from eltmaestro_provider.hooks.ledger import read_ledger
 from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.state.loaded_through import job_progress
+from eltmaestro_provider.ui.run_timeline import TimelineContext, timeline
+from eltmaestro_provider.windows.names import VALIDITY
 from tests.rebuild.trips import BY_WINDOW, add, night
 from tests.support.world import DAILY
 
@@ -25,33 +27,13 @@ def listed(world):
 
 
 @pytest.fixture
-def pages(duck):
-    """The timeline, and the overview as HTML, without Airflow's sign-in and database."""
-    from eltmaestro_provider.state.loaded_through import job_progress
-    from eltmaestro_provider.ui.rendering import render
-    from eltmaestro_provider.ui.run_timeline import TimelineContext, timeline
-    from eltmaestro_provider.windows.names import VALIDITY
+def pages(tab):
+    """The timeline, and the overview as HTML."""
 
     def overview():
         with read_ledger(read_site()) as ledger:
             progress, runs = job_progress(ledger, ["MAIN"]), ledger.latest_runs(ledger.job_ids(["MAIN"]), 30)
-        drawn = timeline(runs, VALIDITY, TimelineContext(loaded_through=progress.through))
-        dag = SimpleNamespace(id="MAIN", platform="", cycle="")
-        access = SimpleNamespace(sees_tasks=False, sees_code=False)
-        links = dict.fromkeys(("here", "own", "airflow"), lambda *_, **__: "")
-        empty = dict.fromkeys(("diagram", "dag_run", "awaited", "before", "older", "failed", "pruned_through"))
-        return drawn, render(
-            "overview.html",
-            subject=SimpleNamespace(job=None, dag=dag, access=access),
-            progress=progress,
-            run=runs[0],
-            timeline=drawn,
-            may_trigger=False,
-            window="",
-            **{name: {} for name in ("callers", "faults", "windows", "rows", "earlier_versions")},
-            **links,
-            **empty,
-        )
+        return timeline(runs, VALIDITY, TimelineContext(loaded_through=progress.through)), tab.get("/dags/MAIN").text
 
     return overview
 
@@ -66,7 +48,7 @@ def test_a_run_is_behind_after_one_region_a_disabled_load_and_a_dropped_table(du
     assert (entry["status"], entry["behind"], entry["tables"][0]["loaded_until"]) == ("COMPLETE", True, DAY_10)
     drawn, html = pages()
     assert [(span.start.day, span.end.day) for span in drawn.missing] == [(10, 11)]
-    assert html.count("complete, behind") == 3 and "main.facts" in html
+    assert html.count("complete, behind") == 2 and "main.facts" in html
 
     duck.sql("drop table facts")
     duck.job(load('enabled="false"'), HEAD)

@@ -64,9 +64,7 @@ function TaskLog({ startsOpen, ...props }: LogProps & { startsOpen: boolean }) {
   const title = (
     <>
       Log of {props.link.title}
-      <a href={props.link.page}>
-        open in Airflow
-      </a>
+      <a href={props.link.page}>open in Airflow</a>
     </>
   );
   return (

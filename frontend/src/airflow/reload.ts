@@ -21,7 +21,9 @@ export function setUpReload(dialog: HTMLDialogElement) {
   let awaitsConnection = false;
 
   function say(text: string) {
-    output.replaceChildren(Object.assign(document.createElement("p"), { className: "notice failed", textContent: text }));
+    output.replaceChildren(
+      Object.assign(document.createElement("p"), { className: "notice failed", textContent: text }),
+    );
   }
 
   /** A date that is half typed has no value, and must not pass for a bound that was left empty. */
@@ -71,7 +73,10 @@ export function setUpReload(dialog: HTMLDialogElement) {
 
   // A date that is half typed sends no input event.
   form.addEventListener("input", check);
-  form.addEventListener("keyup", ({ target }) => target instanceof HTMLInputElement && target.validity.badInput && check());
+  form.addEventListener(
+    "keyup",
+    ({ target }) => target instanceof HTMLInputElement && target.validity.badInput && check(),
+  );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     if (form.querySelector("input:invalid:not([type=time])")) void check();
