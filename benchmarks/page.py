@@ -12,7 +12,7 @@ from tests.support.postgres import postgres_server
 from tests.support.site import GuardedAirflow
 
 JOBS = {"SMALL": (10, 100), "OLD": (10, 100_000), "LARGE": (500, 100)}
-SECTIONS = ("", "/step?id=t1&run={run}", "/variables", "/tests", "/next", "/changes")
+SECTIONS = ("", "/graph?run={run}", "/revision", "/step?id=t1&run={run}", "/variables", "/tests", "/next", "/changes")
 ROUNDS = 9
 
 

@@ -77,7 +77,9 @@ def explain(request: Request, error: EltError) -> Response:
 
 
 @app.get("/jobs")
-def jobs(user: GetUserDep, q: QueryText = "", status: QueryText = "", skip: Annotated[int, Query(ge=0)] = 0) -> HTMLResponse:
+def jobs(
+    user: GetUserDep, q: QueryText = "", status: QueryText = "", skip: Annotated[int, Query(ge=0)] = 0
+) -> HTMLResponse:
     with job_list(user) as listed:
         found = listed.matching(q)
         statuses = listed.statuses(found)

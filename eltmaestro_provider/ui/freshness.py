@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import calendar
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from eltmaestro_provider.state.ledger.records import Run, Status
+from eltmaestro_provider.state.ledger.records import Status
+from eltmaestro_provider.state.ledger.report_reader import ReportReader
 from eltmaestro_provider.state.loaded_through import JobProgress
 from eltmaestro_provider.ui.run_timeline import Axis, TimeSpan
 from eltmaestro_provider.ui.schedules import Schedules
@@ -26,12 +28,16 @@ class Freshness:
     zone: ZoneInfo
 
     @classmethod
-    def of(cls, progress: JobProgress, begun: Run | None, schedules: Schedules, now: datetime) -> Freshness:
-        """`begun` is the job's latest run that began."""
+    def of(
+        cls, progress: JobProgress, ledger: ReportReader, job_ids: Sequence[int], schedules: Schedules, now: datetime
+    ) -> Freshness:
+        last = progress.last_run
+        begun = last if last is None or last.began else ledger.latest_begun(job_ids)
         due = schedules.due_through(begun, now) if begun else EPOCH
-        if begun and begun.status is Status.RUNNING:
-            # The rows of a live run's own window are on their way, and so are not late.
-            due = progress.through if due <= begun.frozen.loaded_until else due
+        if begun and begun.status is Status.RUNNING and due <= begun.frozen.loaded_until:
+            # The rows of a live run's own firing are on their way, so only what was due before it is late.
+            earlier = ledger.latest_begun(job_ids, begun.id)
+            due = schedules.due_through(earlier, begun.frozen.clock) if earlier else EPOCH
         return cls(due, wall_time(now, progress.zone), progress.zone)
 
     def day(self, moment: datetime) -> str:

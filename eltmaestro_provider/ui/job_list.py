@@ -58,11 +58,9 @@ class JobList:
         progresses = [ledger.progress(self._names(dag), copies) for dag in dags]
         warnings = ledger.test_warnings([progress.last_run.id for progress in progresses if progress.last_run])
         for dag, progress in zip(dags, progresses, strict=True):
-            last = progress.last_run
-            begun = last if last is None or last.began else ledger.latest_begun(ledger.job_ids(self._names(dag)))
             schedules = Schedules(StoredJobs(ledger, self.site, dag.file.parent), dag.schedule)
-            warning = warnings.get(last.id) if last else None
-            yield ListedJob(dag, progress, Freshness.of(progress, begun, schedules, now), warning)
+            freshness = Freshness.of(progress, ledger, ledger.job_ids(self._names(dag)), schedules, now)
+            yield ListedJob(dag, progress, freshness, warnings.get(progress.last_run.id) if progress.last_run else None)
 
     def _names(self, dag: JobDag) -> list[str]:
         return [name for name in dag.names if name not in self.ledger.hidden]

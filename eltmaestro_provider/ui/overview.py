@@ -66,7 +66,7 @@ def overview_page(
         dag_run=dag_run,
         pinned=bool(run_id or dag_run),
         progress=progress,
-        freshness=Freshness.of(progress, ledger.latest_begun(subject.ids), subject.schedules, now),
+        freshness=Freshness.of(progress, ledger, subject.ids, subject.schedules, now),
         warnings=ledger.test_warnings({each.id for each in (shown, progress.last_run, *listed) if each}),
         **_run_values(subject, shown),
         **history,

@@ -77,7 +77,9 @@ class Firings:
         """Return the latest firing whose run should have begun."""
         came = self._wall(self._last.frozen.clock)
         is_punctual = self._schedule.cron or self._schedule.is_punctual
-        return self._times.floor(self._wall(now - _GRACE) - (timedelta() if is_punctual else came - self._times.floor(came)))
+        return self._times.floor(
+            self._wall(now - _GRACE) - (timedelta() if is_punctual else came - self._times.floor(came))
+        )
 
     def missed_by(self, now: datetime) -> MissedRuns | None:
         return self._missed_before(self._times.following(self.latest(now)))

@@ -13,6 +13,7 @@ from tests.support.processes import missing_engine
 
 ROLES = {"admin": "admin", "viewer": "viewer"}
 PASSWORD = "only-for-tests"
+SCREEN = {"width": 1366, "height": 768}
 
 
 class GuardedAirflow(Airflow):
@@ -95,7 +96,7 @@ def chromium():
 
 
 def signed_in(browser, airflow, user):
-    page = browser.new_page(viewport={"width": 1500, "height": 1100})
+    page = browser.new_page(viewport=SCREEN)
     page.set_default_timeout(120_000)
     page.goto(f"{airflow.url}/auth/login")
     page.fill("[name=username]", user)

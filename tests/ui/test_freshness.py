@@ -43,7 +43,7 @@ def lateness(tab, now):
 
 def missed(tab, now):
     tab.now = now
-    return re.findall(r"missed no run (.*?) From", tab.text("/dags/MAIN"))
+    return re.findall(r"missed (\d.*?) From", tab.text("/dags/MAIN"))
 
 
 def test_a_job_is_late_once_its_run_is_due_in_its_own_zone(duck, tab):
@@ -52,7 +52,10 @@ def test_a_job_is_late_once_its_run_is_due_in_its_own_zone(duck, tab):
     assert "Complete through 29 December" in tab.text("/dags/MAIN")
     assert "29 December Asia/Tokyo" in tab.text("/jobs")
     assert (lateness(tab, "2026-12-30 17:05"), missed(tab, "2026-12-30 17:05")) == ("", [])
-    assert (lateness(tab, "2026-12-30 17:15"), missed(tab, "2026-12-30 17:15")) == ("1 day late", ["on 31 December, 02:00"])
+    assert (lateness(tab, "2026-12-30 17:15"), missed(tab, "2026-12-30 17:15")) == (
+        "1 day late",
+        ["31 December, 02:00"],
+    )
 
 
 def test_a_job_that_loads_whole_months_is_not_late_within_one(duck, tab):
@@ -67,7 +70,7 @@ def test_a_night_is_missed_by_the_cron_whatever_the_cycle(duck, tab, head):
     duck.job(ONE, head)
     for day in (1, 2, 4):
         duck.run(f"2026-12-0{day} 02:00")
-    assert missed(tab, "2026-12-05 01:00") == ["on 3 December, 02:00"]
+    assert missed(tab, "2026-12-05 01:00") == ["3 December, 02:00"]
     assert lateness(tab, "2026-12-05 01:00") == ""
 
 
@@ -76,7 +79,7 @@ def test_a_day_without_a_firing_is_not_missed_and_a_reload_does_not_stand_for_on
     duck.run("2026-12-04 02:00")
     duck.run("2026-12-07 02:00")
     duck.run("2026-12-08 09:00", RELOAD_FROM="2026-12-01", RELOAD_TO="2026-12-02")
-    assert missed(tab, "2026-12-09 12:00") == ["from 8 December, 02:00 to 9 December, 02:00"]
+    assert missed(tab, "2026-12-09 12:00") == ["8 December, 02:00 to 9 December, 02:00"]
 
 
 def test_an_hour_that_daylight_saving_skips_is_not_missed(duck, tab):

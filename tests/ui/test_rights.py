@@ -16,6 +16,8 @@ pytestmark = pytest.mark.scheduler
 expect.set_options(timeout=120_000)
 
 SECTIONS = ("", "/variables", "/tests", "/next", "/changes", "/step?id=load", "/reload?start=2026-03-01")
+# Whoever may see the overview may ask for these.
+OF_OVERVIEW = ("/graph", "/revision")
 PARTS = ["DAG Runs", "Task Instances", "Task Logs", "DAG Code", "ImportError", "Plugins", "Website"]
 USERS = {
     "everything": {"can_read": ["DAGs", *PARTS]},
@@ -101,7 +103,9 @@ def airflow(tmp_path_factory, postgres):
 
 
 def statuses(airflow, user, dag_id):
-    return [airflow.client(user).get(f"/dags/{dag_id}{path}").status_code for path in SECTIONS]
+    found = {path: airflow.client(user).get(f"/dags/{dag_id}{path}").status_code for path in (*SECTIONS, *OF_OVERVIEW)}
+    assert {found[path] for path in OF_OVERVIEW} == {found[""]}
+    return [found[path] for path in SECTIONS]
 
 
 def listed(airflow, user, query=""):
@@ -113,11 +117,12 @@ def listed(airflow, user, query=""):
 def pages(airflow, user, dag_id):
     """Each page of the job, asked for with every run and every version in the ledger."""
     digests = [digest for (digest,) in airflow.sql("select digest from eltmaestro_versions", airflow.ledger)]
-    paths = ("", "/variables", "/tests", "/step")
+    paths = ("", "/graph", "/variables", "/tests", "/step")
     asked = [
         *((path, {"run": run, "id": "load"}) for path, run in product(paths, RUNS)),
         *((path, {"id": "load"}) for path in (*paths, "/next", "/changes")),
         *(("/changes", {"old": digest}) for digest in digests),
+        *(("/changes/graph", {"old": digest, "new": digest}) for digest in digests),
         ("", {"dag_run": airflow.payroll_run.run_id}),
     ]
     return {
@@ -133,7 +138,7 @@ def test_a_visitor_who_has_not_signed_in_gets_nothing(airflow):
     from eltmaestro_provider.ui.app import app
 
     paths = [path.format(dag_id="ORDERS", name="page.js") for path in app.openapi()["paths"]]
-    assert len(paths) == len(SECTIONS) + 2, "a new route belongs in this file's tests"
+    assert len(paths) == len(SECTIONS) + len(OF_OVERVIEW) + 4, "a new route belongs in this file's tests"
     for path, headers in product(paths, ({}, {"Authorization": "Bearer made-up"})):
         answer = airflow.client(None).get(path, headers=headers)
         assert (answer.status_code in (401, 403), "ORDERS" in answer.text) == (True, False), path
@@ -207,4 +212,4 @@ def test_an_operator_of_one_dag_reloads_it_in_the_browser_and_reads_its_log(airf
         page.wait_for_url("**/runs/*/plugin/eltmaestro-run")
         expect(frame.locator("tr.chosen")).to_contain_text(re.compile(r"complete.*\s+reload"))
         frame.locator("[data-step=load]").click()
-        expect(frame.locator(".log pre")).to_contain_text("[load] COMPLETE")
+        expect(frame.locator(".log")).to_contain_text("[load] COMPLETE")

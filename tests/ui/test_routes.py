@@ -36,7 +36,10 @@ def test_a_rename_keeps_the_trends_and_the_row_in_the_list(duck, tab):
     tab.hidden = {"OLD", "CHILD"}
     assert re.search(r"MAIN .* complete 2026-12-30 01:00 29 December", tab.text("/jobs?q=main"))
     duck.run("2026-12-31 01:00")
-    assert re.findall(r"(\S+) 1 1 passed Run 1: passed, 1 Run 3", tab.text("/dags/MAIN/tests")) == ["child.new", "second"]
+    assert re.findall(r"(\S+) 1 1 passed Run 1: passed, 1 Run 3", tab.text("/dags/MAIN/tests")) == [
+        "child.new",
+        "second",
+    ]
     assert "Run 2: passed, 1 Run 4: passed" in tab.text("/dags/MAIN/tests?run=4")
 
 
