@@ -6,11 +6,12 @@ import dataclasses
 import re
 from collections.abc import Hashable
 from dataclasses import MISSING, dataclass, field
+from datetime import timedelta
 from enum import Enum, auto
 from functools import cache
 from typing import Any, ClassVar, cast
 
-from eltmaestro_provider.elements.kinds import EXACT_TEXT, Kind
+from eltmaestro_provider.elements.kinds import EXACT_TEXT, Holds, Kind
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import Location
 
@@ -53,6 +54,8 @@ class Element:
     tag: ClassVar[str]
     example: ClassVar[str] = ""
     """The reference page shows this XML, and a test runs it."""
+    refused: ClassVar[tuple[str, ...]] = ()
+    """The class inherits these attributes, but its check refuses them, so its form leaves them out."""
     node: Node = field(repr=False, compare=False)
     deferred: frozenset[str] = frozenset()
     """These fields hold a stand-in, because only a run knows their value."""
@@ -72,10 +75,13 @@ def attribute(
     return _declare(Field(Placement.ATTRIBUTE, doc, kind, resolved, xml_name=xml_name), default)
 
 
-def body(doc: str, default: Any = MISSING, *, kind: Kind | None = None) -> Any:
-    """Declare the element's own text. It arrives as a `Text`, or as a plain value if `kind` is given."""
+def body(doc: str, default: Any = MISSING, *, kind: Kind | None = None, holds: Holds = Holds.TEXT) -> Any:
+    """Declare the element's own text. It arrives as a `Text`, or as a plain value if `kind` is given.
+
+    `holds` says what the `Text` is, such as SQL. A `kind` says that for itself.
+    """
     resolved = Resolved.NEVER if kind else Resolved.BY_STEP
-    return _declare(Field(Placement.BODY, doc, kind or EXACT_TEXT, resolved), default)
+    return _declare(Field(Placement.BODY, doc, kind or EXACT_TEXT.holding(holds), resolved), default)
 
 
 def leaf(kind: Kind, doc: str, default: Any = MISSING, *, xml_name: str = "") -> Any:
@@ -96,6 +102,16 @@ def fields_by_place(element: type[Element], *places: Placement) -> dict[str, Fie
 
 def body_field(element: type[Element]) -> Field | None:
     return next(iter(fields_by_place(element, Placement.BODY).values()), None)
+
+
+def default_text(element: type[Element], spec: Field) -> str:
+    """Return a field's default as a job would write it. It is empty if there is none, or it has no such spelling."""
+    value = next(item.default for item in dataclasses.fields(element) if item.name == spec.name)
+    if spelt := next((choice for choice in spec.kind.choices if spec.kind.parse(choice) == value), None):
+        return spelt
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():g}s"
+    return str(value) if isinstance(value, str | int) and not isinstance(value, bool | Enum) else ""
 
 
 @cache

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Resolved, attribute, body, child
-from eltmaestro_provider.elements.kinds import TEXT, choice
+from eltmaestro_provider.elements.kinds import TEXT, Holds, choice
 from eltmaestro_provider.elements.variable_name import VARIABLE_NAME
 from eltmaestro_provider.errors import EltError, located
 from eltmaestro_provider.files.stores.local import LocalStore
@@ -35,6 +35,7 @@ class Items(StrEnum):
 class EachSql(Sql):
     """Runs this script for each item."""
 
+    refused = _LOOPS_OWN
     id: str = attribute(TEXT, "A step inside `<forEach>` needs no id.", "", resolved=Resolved.NEVER)
 
 
@@ -42,6 +43,7 @@ class EachSql(Sql):
 class EachShell(Shell):
     """Runs this command for each item."""
 
+    refused = _LOOPS_OWN
     id: str = attribute(TEXT, "A step inside `<forEach>` needs no id.", "", resolved=Resolved.NEVER)
 
 
@@ -50,6 +52,7 @@ class ForEach(NamesConnection, Loop):
     """Runs its `<sql>` or `<shell>` child once for each item. `retries` and `timeout` apply to each."""
 
     tag = "forEach"
+    icon = "repeat"
     example = """
         <forEach id="countries" name="$VAR_COUNTRY">
           select distinct country from shop.customers
@@ -61,7 +64,9 @@ class ForEach(NamesConnection, Loop):
     type: Items = attribute(
         choice(Items), "Take the step's text as a query, a command or a glob.", Items.SQL, resolved=Resolved.AT_PARSE
     )
-    source: Text = body("The items are this query's first column, this command's lines, or this glob's files.")
+    source: Text = body(
+        "The items are this query's first column, this command's lines, or this glob's files.", holds=Holds.SQL
+    )
     sql: EachSql | None = child(EachSql, None)
     shell: EachShell | None = child(EachShell, None)
 
@@ -95,7 +100,7 @@ class ForEach(NamesConnection, Loop):
         self._listing(context)
         work = self.work
         with located(work.where):
-            for name in set(_LOOPS_OWN).intersection(work.node.attributes):
+            for name in set(work.refused).intersection(work.node.attributes):
                 raise EltError(f"{name} has no effect inside <forEach>", "move it to <forEach>")
             work.check(context)
 
