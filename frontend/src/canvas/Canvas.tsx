@@ -138,13 +138,17 @@ function Drawing({
 
   const [isOpen, setOpen] = useState(false);
   const [unfolding, setUnfolding] = useState<{ key: string }>();
+  const openedHeight = useRef(0);
   const bounds = () => boundsOf([...boxes.values()]);
   const show = useEffectEvent((key: string | undefined) => {
     const frame = { width, height };
     const box = key === undefined ? undefined : boxes.get(key);
-    if (!isOpen) {
+    // After a large change of the frame, as into full screen, the old viewport would leave the graph in a corner.
+    const hasNewFrame = Math.abs(height - openedHeight.current) > openedHeight.current / 4;
+    if (!isOpen || hasNewFrame) {
+      openedHeight.current = height;
       const [first] = [...boxes.values()].sort((one, other) => one.x - other.x || one.y - other.y);
-      const wanted = boxes.get(notable ?? "") ?? first;
+      const wanted = box ?? boxes.get(notable ?? "") ?? first;
       if (wanted) void view.setViewport(opening(bounds(), frame, wanted));
       else void view.setViewport({ x: 48, y: height / 3, zoom: 1 });
       setOpen(true);
