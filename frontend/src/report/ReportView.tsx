@@ -33,7 +33,7 @@ export function ReportView({ report, onChooseTask, onClose, linkToRun, children 
         <h3>{report.name}</h3>
         <span className="muted">{report.tag}</span>
         {report.state !== "idle" && <span className={`pill ${report.state}`}>{report.state}</span>}
-        <span className="muted">{report.result}</span>
+        <span className="muted">{report.result.replace(new RegExp(`^${report.state}( · |$)`), "")}</span>
         {onClose && (
           <span className="end">
             <IconButton icon="x" label="Close" onClick={onClose} />
