@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, time
 from zoneinfo import ZoneInfo
 
-from eltmaestro_provider.state.ledger.records import Run, Status, StepRecord
+from eltmaestro_provider.state.ledger.records import Run, StepRecord
 from eltmaestro_provider.windows.walltime import EPOCH, format_time, wall_time
 
 SHORT_ID = 8
@@ -31,14 +31,6 @@ def elapsed(timed: StepRecord | Run) -> str:
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def result(record: StepRecord) -> str:
-    if record.disabled:
-        return "disabled"
-    has_rows = record.status is Status.COMPLETE and record.row_count is not None
-    outcome = counted(record.row_count or 0, "row") if has_rows else record.status.lower()
-    return " · ".join(filter(None, (outcome, elapsed(record))))
-
-
 def wall(moment: datetime) -> str:
     """Format a wall-clock time as briefly as it allows: midnight is only a date, and zero seconds are left out."""
     if moment == EPOCH:
@@ -46,10 +38,6 @@ def wall(moment: datetime) -> str:
     if moment.time() == time():
         return moment.date().isoformat()
     return format_time(moment) if moment.second or moment.microsecond else moment.isoformat(" ", "minutes")
-
-
-def loaded(through: datetime) -> str:
-    return "nothing yet" if through == EPOCH else wall(through)
 
 
 def local(instant: datetime, zone: ZoneInfo) -> str:
