@@ -130,17 +130,18 @@ class JobFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
 
-    def save(self, draft: Draft, revision: str | None, positions: Positions) -> bytes:
+    def save(self, draft: Draft, revision: str | None, positions: Positions | None) -> bytes:
         """Write whichever of the job and its positions has changed, and return the job file's bytes.
 
-        The file must still have the given revision. None means that it must not exist.
+        The file must still have the given revision. None means that it must not exist. Without `positions`, those on
+        disk stay, since someone else may have moved steps meanwhile.
         """
         path = self.job_path(draft.path)
         with self.locked():
             before = self._read_revision(draft.path, revision)
             content = _edited(before, draft)
             writes = [] if content == before else [FileWrite(_real(path), content, before)]
-            has_moved = positions != self.positions(draft.path)
+            has_moved = positions is not None and positions != self.positions(draft.path)
             if has_moved and positions:
                 writes.append(self._layout_write(layout_path(path), positions))
             try:

@@ -77,7 +77,7 @@ class FileRevision:
 
 class JobToSave(Draft):
     revision: str | None
-    positions: dict[str, dict[str, float | None]]
+    positions: dict[str, dict[str, float | None]] | None
 
 
 class JobToCreate(BaseModel):
@@ -125,7 +125,8 @@ def job_revision(job: JobPath, folder: InFolder) -> FileRevision:
 @router.post("/save")
 def save_job(job: JobToSave, folder: InFolder) -> OpenedJob:
     """The answer's text differs from the draft where a character that the file's encoding lacks became a reference."""
-    return _opened(folder, job.path, folder.save(job, job.revision, whole_positions(job.positions)))
+    positions = None if job.positions is None else whole_positions(job.positions)
+    return _opened(folder, job.path, folder.save(job, job.revision, positions))
 
 
 @router.post("/create")

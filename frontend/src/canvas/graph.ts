@@ -53,7 +53,9 @@ export interface Point {
 /** These are the places that a person gave to steps, by key. Without any, the layout is automatic. */
 export type Positions = Record<string, Point>;
 
-export const arrowKey = (arrow: Arrow) => `${arrow.source} ${arrow.kind} ${arrow.target}`;
+// Steps and arrows are chosen together, so an arrow's key starts with a sign that no step's id can have.
+export const arrowKey = (arrow: Arrow) => `>${arrow.source} ${arrow.kind} ${arrow.target}`;
+export const isArrowKey = (key: string) => key.startsWith(">");
 
 export interface FoundStep {
   step: GraphStep;

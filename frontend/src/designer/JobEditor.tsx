@@ -2,7 +2,7 @@
 
 import { useEffect, useEffectEvent, useMemo, useState } from "react";
 import { useStore } from "zustand";
-import { failedStep } from "../canvas/graph.ts";
+import { failedStep, isArrowKey } from "../canvas/graph.ts";
 import { currentPlace, goTo, linkTo, usePlace } from "./address.ts";
 import type { Fault, JobEntry, RunOptions, RunView } from "./api.ts";
 import { EditorContext, type PanelName, useEditor, useJobState } from "./context.ts";
@@ -39,8 +39,7 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
   const inAddress = usePlace("view");
   const view = VIEWS.find((name) => name.toLowerCase() === inAddress) ?? "Canvas";
   const showView = (name: ViewName) => goTo({ ...currentPlace(), view: name === "Canvas" ? "" : name.toLowerCase() });
-  // The key of an arrow has spaces, which that of a step cannot have.
-  const chosen = selected.length === 1 && !selected[0]?.includes(" ") ? selected[0] : undefined;
+  const chosen = selected.length === 1 && !selected.some(isArrowKey) ? selected[0] : undefined;
   useEffect(() => window.history.replaceState(null, "", linkTo({ ...currentPlace(), step: chosen })), [chosen]);
 
   const ran = run?.graph ?? null;

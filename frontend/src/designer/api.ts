@@ -216,8 +216,8 @@ export const api = {
   open: (job: Path) => call<JobFile>("jobs/open", job),
   /** The revision is null if the file is gone. */
   revision: (job: Path) => call<{ revision: string | null }>("jobs/revision", job),
-  /** This fails with `CHANGED_ON_DISK` unless the file still has the given revision. */
-  save: (job: Draft & { revision: string | null; positions: Positions }) => call<JobFile>("jobs/save", job),
+  /** This fails with `CHANGED_ON_DISK` unless the file still has the given revision. Null positions stay as saved. */
+  save: (job: Draft & { revision: string | null; positions: Positions | null }) => call<JobFile>("jobs/save", job),
   create: (job: { name: string; platform: string; connection: string | null }) => call<Path>("jobs/create", job),
   copy: (job: Path & { name: string }) => call<Path>("jobs/copy", job),
   /** The answer lists the other files that were mended. */

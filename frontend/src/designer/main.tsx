@@ -27,22 +27,24 @@ function Designer() {
 
   const schema = useAnswer("", api.schema);
   const folder = useAnswer(`${path} ${listings}`, api.jobs);
-  const isReady = path && schema.value;
-  const opened = useAnswer(isReady ? path : null, async () => {
-    if (!isReady || !schema.value) return null;
-    const job = await OpenJob.open(path, schema.value);
+  // A draft is stored under its folder, which stays the same while the server is down.
+  const [root, setRoot] = useState<string>();
+  if (folder.value && !root) setRoot(folder.value.folder);
+  const opened = useAnswer(path && schema.value && root ? path : null, async () => {
+    if (!path || !schema.value || !root) return null;
+    const job = await OpenJob.open(root, path, schema.value);
     const { step } = currentPlace();
     if (step) job.select([step]);
     return job;
   });
 
   const job = !opened.isWaiting && opened.value?.path === path ? opened.value : null;
-  const error = schema.error ?? (path ? !opened.isWaiting && opened.error : folder.error);
+  const error = schema.error ?? (path && root ? !opened.isWaiting && opened.error : folder.error);
   return (
     <>
       <title>{`${path ?? "Jobs"} · ELTMaestro designer`}</title>
       {job && <JobEditor key={path} job={job} jobs={folder.value?.jobs ?? NO_JOBS} />}
-      {!path && schema.value && folder.value && <JobList jobs={folder.value} schema={schema.value} />}
+      {!path && schema.value && folder.value && <JobList folder={folder.value} schema={schema.value} />}
       {error && (
         <main className="jobs">
           <p className="notice failed">{error}</p>

@@ -3,7 +3,7 @@
 import { useEffect, useMemo, useRef, useState } from "react";
 import { useStore } from "zustand";
 import type { Graph } from "../canvas/graph.ts";
-import { api, type RunOptions, type RunView } from "./api.ts";
+import { api, type CheckResult, type RunOptions, type RunView } from "./api.ts";
 import { useAnswer, usePolling } from "./asking.ts";
 import { catalog } from "./catalog.ts";
 import type { OpenJob } from "./model/OpenJob.ts";
@@ -22,9 +22,12 @@ export function useChecks(job: OpenJob, generation: number) {
     api.mapping({ path: job.path, text }, signal),
   );
 
-  // The inferred order and the children stay drawn while a fault keeps the job from being read whole.
+  // The inferred order, the children and the variables stay known while a fault keeps the job from being read.
   const [checked, setChecked] = useState<Graph | null>(null);
   if (check.value?.graph && check.value.graph !== checked) setChecked(check.value.graph);
+
+  const [variables, setVariables] = useState<CheckResult["variables"]>([]);
+  if (check.value?.variables.length && check.value.variables !== variables) setVariables(check.value.variables);
 
   const error = check.error ?? mapping.error;
   const findings = useMemo(() => {
@@ -32,10 +35,10 @@ export function useChecks(job: OpenJob, generation: number) {
     return {
       faults: [...unchecked, ...(check.value?.faults ?? []), ...(mapping.value?.faults ?? [])],
       columns: new Map(Object.entries(mapping.value?.columns ?? {})),
-      variables: check.value?.variables ?? [],
+      variables,
       overrides: check.value?.overrides ?? [],
     };
-  }, [check.value, mapping.value, error]);
+  }, [check.value, mapping.value, error, variables]);
   return { findings, checked, isChecking: check.isWaiting || mapping.isWaiting };
 }
 

@@ -51,7 +51,8 @@ interface CodeEditorProps {
 export function CodeEditor({ value, language, label, hint, isTyping, extensions, ref, ...on }: CodeEditorProps) {
   const holder = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
-  const [change, blur] = [useEffectEvent(on.onChange), useEffectEvent(on.onBlur)];
+  const change = useEffectEvent(on.onChange);
+  const blur = useEffectEvent(on.onBlur);
   const complete = useEffectEvent<CompletionSource>((context) => on.complete?.(context) ?? null);
   const firstValue = useEffectEvent(() => value);
 

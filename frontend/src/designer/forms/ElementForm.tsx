@@ -1,6 +1,6 @@
 /** An `ElementForm` is generated from the schema of an element, so a step needs no form of its own. */
 
-import { Fragment, type ReactNode, useId, useState } from "react";
+import { createElement, Fragment, type ReactNode, useId, useState } from "react";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import type { ElementSchema, FieldSchema } from "../api.ts";
 import { useEditor } from "../context.ts";
@@ -31,10 +31,7 @@ export interface FormProps {
 
 /** Show a description, in which backticks stand around code. */
 export function Doc({ text }: { text: string }) {
-  // biome-ignore lint/suspicious/noArrayIndexKey: The parts of a text never move.
-  return text
-    .split("`")
-    .map((part, index) => (index % 2 ? <code key={index}>{part}</code> : <Fragment key={index}>{part}</Fragment>));
+  return text.split("`").map((part, index) => (index % 2 ? createElement("code", { key: index }, part) : part));
 }
 
 export function slotOf({ document, path, schema, isImplied = false }: FormProps, field: FieldSchema): Slot {
@@ -138,7 +135,11 @@ function ValueWithOption(form: FormProps) {
 function LabelledValue(props: ValueProps) {
   const { document, field, slot, label } = props;
   const id = useId();
-  const shape = isCheckbox(field, readSlot(document, slot)) ? "with-checkbox" : slot.language === "text" ? "" : "wide";
+  const shape = isCheckbox(field, readSlot(document, slot))
+    ? "with-checkbox"
+    : slot.language !== "text" && slot.attribute === null
+      ? "wide"
+      : "";
   return (
     <div className={`field ${shape}`}>
       <label htmlFor={id} title={field.doc} className={field.required ? "required" : ""}>

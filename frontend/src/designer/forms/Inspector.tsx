@@ -1,6 +1,7 @@
 /** The inspector shows the form of the chosen step or, if none is chosen, that of the job's own settings. */
 
 import { useState } from "react";
+import { isArrowKey } from "../../canvas/graph.ts";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import { counted } from "../../shared/words.ts";
 import { linkTo } from "../address.ts";
@@ -74,8 +75,7 @@ function StepButtons() {
 function Selection({ selected }: { selected: string[] }) {
   const { job } = useEditor();
   const steps = useJobState((state) => state.steps).filter((step) => selected.includes(step.key));
-  // The key of an arrow has spaces, and that of a step in a child job or a loop has none.
-  const arrows = selected.filter((key) => key.includes(" "));
+  const arrows = selected.filter(isArrowKey);
   const parts = [steps.length && counted(steps.length, "step"), arrows.length && counted(arrows.length, "arrow")];
   const chosen = parts.filter(Boolean).join(" and ");
   return (

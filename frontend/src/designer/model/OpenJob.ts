@@ -27,10 +27,10 @@ const sortedPlaces = (positions: Positions) =>
       .sort(),
   );
 
-export function isUnsaved({ history: { present }, saved }: JobState): boolean {
-  if (present.text !== saved.text) return true;
-  return present.positions !== saved.positions && sortedPlaces(present.positions) !== sortedPlaces(saved.positions);
-}
+const hasMoved = ({ history: { present }, saved }: JobState) =>
+  present.positions !== saved.positions && sortedPlaces(present.positions) !== sortedPlaces(saved.positions);
+
+export const isUnsaved = (state: JobState) => state.history.present.text !== state.saved.text || hasMoved(state);
 
 type StoredDraft = Pick<JobFile, "text" | "positions" | "revision">;
 
@@ -162,16 +162,13 @@ export class OpenJob {
       const { revision } = seen ?? this.state.saved;
       const { text, positions } = this.present;
       try {
-        const file = await api.save({ path: this.path, text, positions, revision });
-        // The server may spell a character in another way, if the file's encoding lacks it.
-        const isRespelt = file.text !== text && this.present.text === text;
-        const { history } = this.state;
-        const present = { ...history.present, text: file.text };
-        this.update({
-          saved: file,
-          conflict: null,
-          ...(isRespelt && { history: { ...history, present, typing: null } }),
-        });
+        const moved = hasMoved(this.state) ? positions : null;
+        const saved = await api.save({ path: this.path, text, positions: moved, revision });
+        // The file may spell a character in another way, if its encoding lacks it, and may have newer positions.
+        const present = { ...this.present };
+        if (present.text === text) present.text = saved.text;
+        if (present.positions === positions) present.positions = saved.positions;
+        this.update({ saved, conflict: null, history: { ...this.state.history, present } });
       } catch (error) {
         if (error instanceof Refusal && error.status === CHANGED_ON_DISK) {
           this.update({ conflict: await api.revision({ path: this.path }) });

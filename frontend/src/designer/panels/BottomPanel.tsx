@@ -51,7 +51,7 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
         />
       )}
       <header>
-        <Tabs names={PANELS} chosen={panel} onChoose={onChange} counts={{ Faults: faults.length }} />
+        <Tabs<PanelName> names={PANELS} chosen={panel} onChoose={onChange} counts={{ Faults: faults.length }} />
         {chosen && panel !== "Faults" && <span className="muted">{chosen}</span>}
         <span className="end">
           <IconButton

@@ -17,7 +17,7 @@ export const toneOfRun = ({ is_live, status, message }: RunView) =>
       : (status?.toLowerCase() ?? (message ? "failed" : "idle"));
 
 export function statusOfRun({ is_live, id, status, message }: RunView): string {
-  if (id === null) return is_live ? "Starting" : message && "Refused";
+  if (id === null) return is_live ? "Starting" : status ? "Stopped" : message && "Refused";
   return `Run ${id} · ${status?.toLowerCase()}`;
 }
 
@@ -26,7 +26,7 @@ export function RunPanel({ run, step }: { run: RunView | undefined; step: string
   const inRun = run.graph && allSteps(run.graph).find((found) => found.step.key === step)?.step;
   if (run.id !== null && inRun)
     return <StepRun key={inRun.key} run={run} id={run.id} step={inRun.key} moment={inRun.state + inRun.result} />;
-  const lines = run.log.map((line) => (line.step ? { ...line, text: `[${line.step}] ${line.text}` } : line));
+  const lines = run.log;
   return (
     <div className="report run-log">
       <header>
