@@ -1,4 +1,4 @@
-"""Builds a job's DAG, with its schedule, alerts, documentation and trigger form. `tasks` adds the tasks."""
+"""Builds a job's DAG, with its schedule, alerts and documentation. `tasks` and `trigger_form` give the rest."""
 
 from __future__ import annotations
 
@@ -10,28 +10,21 @@ from typing import Any
 from urllib.parse import quote
 
 # Airflow exports the names for deadlines, but its stub file lacks them.
-from airflow.sdk import DAG, Asset, AsyncCallback, CronTriggerTimetable, DeadlineAlert, DeadlineReference, Param  # type: ignore[attr-defined]
+from airflow.sdk import DAG, Asset, AsyncCallback, CronTriggerTimetable, DeadlineAlert, DeadlineReference  # type: ignore[attr-defined]
 
 from eltmaestro_provider.dags.tasks import TaskBuilder, add_begin_and_end, end_after, refusals_at, with_inferred_order
-from eltmaestro_provider.elements.variable_name import CYCLE_OVERRIDE, DRY_RUN
+from eltmaestro_provider.dags.trigger_form import trigger_form
 from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.hooks.alerts import route_of
 from eltmaestro_provider.hooks.callbacks import on_dag_failure, on_deadline
 from eltmaestro_provider.job.checks import Findings
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.job.scheduling import awaited_assets, cron_of
-from eltmaestro_provider.job.secrets import WrittenSecrets
 from eltmaestro_provider.operators.run import BEGIN
 from eltmaestro_provider.timetables.cycle import CycleTimetable
-from eltmaestro_provider.windows import names
-from eltmaestro_provider.windows.cycles import BUILT_IN_CYCLES, CONTINUOUS, DEFAULT_CYCLE
+from eltmaestro_provider.windows.cycles import CONTINUOUS, DEFAULT_CYCLE
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-# JSON Schema's own date-time format is unchecked in Airflow, or else refuses a time without a zone.
-_TIMESTAMP = r"^\s*(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}([ Tt]+\d{1,2}[\d:.,+\- A-Za-z]*)?)?\s*$"
-_RELOAD, _VARIABLES, _RUN, _OVERRIDES = "Reload a range", "Job variables", "This run", "Window overrides"
-_COUNTS_IF_EARLIER = "The run still counts if this is at or before the computed value."
-_NEVER_COUNTS = "The run will not count."
 
 
 def build_dag(job: Job) -> DAG:
@@ -68,7 +61,7 @@ def with_dag_faults(findings: Findings) -> Findings:
 def add_tags_form_and_alerts(dag: DAG, job: Job) -> None:
     """Call this once the DAG has all its tasks, since a task that came later would copy the form's params."""
     dag.tags |= {"eltmaestro", f"platform:{job.platform.code}", *([f"cycle:{job.cycle.code}"] if job.cycle else [])}
-    for name, param in _trigger_form(job).items():
+    for name, param in trigger_form(job).items():
         dag.params[name] = param
     given = dag.on_failure_callback or []
     dag.on_failure_callback = [*(given if isinstance(given, list) else [given]), partial(on_dag_failure, job, BEGIN)]
@@ -123,35 +116,3 @@ def _escape_markdown(note: str) -> str:
 def _markdown_link(url: str) -> str:
     text, is_web = _escape_markdown(url), re.match(r"https?://", url, re.IGNORECASE)
     return f"- [{text}]({quote(url, safe=':/?#@!$&*+,;=%')})" if is_web else f"- {text}"
-
-
-def _trigger_form(job: Job) -> dict[str, Param]:
-    """Return the fields of the trigger form. Each starts empty, which means that the run computes its value."""
-    reload_from = "Every window starts here. The next run goes on as if this one had not run."
-    reload_to = "Every window ends just before this; by default, where it would have."
-    form = {
-        names.RELOAD_FROM: _time_param("From", _RELOAD, reload_from),
-        names.RELOAD_TO: _time_param("To", _RELOAD, reload_to),
-    }
-    secrets = WrittenSecrets.of(job)
-    for variable in job.head.variables:
-        is_secret = secrets.is_secret(variable.name, variable.text)
-        default = "" if is_secret else f"By default: {variable.text[:200] or 'empty'}."
-        description = " ".join(filter(None, (variable.description, default, "A run that changes it does not count.")))
-        # If `type` lists several types, the form parses what is typed as JSON, and 1.10 arrives as 1.1.
-        types = [{"type": kind} for kind in ("null", "string", "number", "boolean")]
-        form[variable.name] = Param(None, description, anyOf=types, title=f"${variable.name}", section=_VARIABLES)
-    dry_run = "Log the variables and statements in the first task, and change nothing."
-    form[DRY_RUN] = Param(False, dry_run, type=["null", "boolean"], title="Dry run", section=_RUN)
-    codes = [*BUILT_IN_CYCLES, *job.site.cycles.site_types]
-    form[CYCLE_OVERRIDE] = Param(
-        None, "For this run only.", type=["null", "string"], examples=codes, title="Cycle type", section=_RUN
-    )
-    for name in names.OVERRIDABLE:
-        form[name] = _time_param(f"${name}", _OVERRIDES, _COUNTS_IF_EARLIER if name in names.STARTS else _NEVER_COUNTS)
-    return form
-
-
-def _time_param(title: str, section: str, description: str) -> Param:
-    description += " As 2026-01-31 or 2026-01-31 18:00:00, in the job's zone."
-    return Param(None, description, type=["null", "string"], pattern=_TIMESTAMP, title=title, section=section)

@@ -1,12 +1,12 @@
 import pytest
 from airflow.models import TaskInstance
-from airflow.sdk.exceptions import ParamValidationError
 from airflow.serialization.serialized_objects import DagSerialization
 
 from eltmaestro_provider.dags import folder as dags_folder
 from eltmaestro_provider.dags.folder import load_dags, raise_faults
 from eltmaestro_provider.errors import Faults
-from eltmaestro_provider.windows.names import OVERRIDABLE
+from eltmaestro_provider.windows.names import OVERRIDABLE, VALIDITY
+from eltmaestro_provider.windows.walltime import parse_timestamp
 from tests.support.world import DAILY
 
 NOOP = '<sql id="s">select 1</sql>'
@@ -122,11 +122,53 @@ def test_the_form_offers_everything_empty_and_shows_no_secret(duck):
     assert not any(dag.params.dump().values())
     assert "By default: EU." in dag.params.get_param("REGION").description
     assert "sloe-12" not in str(DagSerialization.to_dict(dag))
-    for good in ("", "2026-01-31", "2026-01-31T10:00:00+01:00"):
-        dag.params.get_param("RELOAD_TO").resolve(good)
-    with pytest.raises(ParamValidationError):
-        dag.params.get_param("RELOAD_TO").resolve("yesterday")
+    dag.params.get_param("RELOAD_TO").resolve("2026-01-31")
     assert dag_of(duck).params["RELOAD_TO"] is None
+
+
+def test_the_form_puts_the_overrides_that_the_job_uses_first(duck):
+    duck.write("late.sql", "select '$JOB_LAST_SUCCESS_RUN_TS'")
+    duck.job('<sql id="s" file="late.sql"/>', name="CHILD")
+    steps = """<table id="t" name="t"/><target id="load" from="t" table="u" mode="window" windowColumn="at"/>
+        <jobStep id="child" job="CHILD.xml"/><!-- $JOB_CUTOFF_YEAR_START_TS -->
+        <sql id="off" enabled="false">select '$JOB_CUTOFF_WEEK_START_TS'</sql>"""
+    dag = dag_of(duck, steps, '<jobVariable name="SINCE">$JOB_CUTOFF_DAY_START_TS</jobVariable>')
+    sections = {}
+    for name in DagSerialization.from_dict(DagSerialization.to_dict(dag)).params:
+        sections.setdefault(dag.params.get_param(name).schema["section"], []).append(name)
+    used, others = "Window overrides that this job uses", "Other window overrides"
+    assert list(sections) == ["Reload a range", used, "Job variables", "This run", others]
+    assert sections[used] == [*VALIDITY, "JOB_CUTOFF_DAY_START_TS", "JOB_LAST_SUCCESS_RUN_TS"]
+    assert len(sections[others]) == 13
+
+
+@pytest.mark.parametrize(
+    ("cycle", "variable", "reload", "validity"),
+    [
+        ("DAILY", "JOB_CUTOFF_DAY_START_TS", "date", "date"),
+        ("MONTH", "JOB_CUTOFF_HOUR_START_TS", "date-time", "date"),
+        ("HOUR", "JOB_CUTOFF_DAY_START_TS", "date-time", "date-time"),
+    ],
+)
+def test_each_time_of_the_form_has_a_picker_as_fine_as_its_window(duck, cycle, variable, reload, validity):
+    params = dag_of(duck, f"<sql id='s'>select '${variable}'</sql>", f"<batchType>{cycle}</batchType>").params
+    fields = ("RELOAD_FROM", VALIDITY.start, "JOB_CUTOFF_DAY_START_TS", "JOB_LAST_SUCCESS_RUN_TS")
+    assert [params.get_param(name).schema["format"] for name in fields] == [reload, validity, "date", "date-time"]
+    params.get_param("JOB_CUTOFF_DAY_START_TS").resolve("2026-01-31 18:00:00")
+
+
+def test_the_form_takes_every_time_that_a_run_reads_and_explains_a_mistyped_one(duck):
+    params = DagSerialization.from_dict(DagSerialization.to_dict(dag_of(duck, head=DAILY))).params
+    dates = ("2026-01-31", " 2026/1/5 ", "2026.12.01", "20260131", "2028-02-29")
+    times = ("T10:00:00+01:00", " 18:00:00", " 6:30 pm", "T23:59:59.123456Z", " 10:00 UTC-05", "t1030", " 7")
+    for good in (*dates, *(f"2026-01-31{time}" for time in times)):
+        parse_timestamp(good)
+        params.deep_merge({"RELOAD_TO": good, "RELOAD_FROM": "", VALIDITY.start: None}).validate()
+    for bad in ("yesterday", "31.01.2026", "2026-13-01", "2026-04-31", "2026-02-30", "2026-01-31 25:00", "2026-01-3l"):
+        with pytest.raises(Exception, match="Invalid input for param RELOAD_TO") as raised:
+            params.deep_merge({"RELOAD_TO": bad}).validate()
+        assert f"'{bad}' is not one of ['a date such as 2026-01-31', " in str(raised.value)
+        assert "\\d" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -108,10 +108,9 @@ def test_conf_from_the_api_and_the_command_line_and_what_the_ui_shows(airflow, i
     assert "---- Runtime variables ----" in run.log("_begin")
     assert PASSWORD not in run.log("note")
 
-    assert (
-        airflow.api.post("/dags/FORM/dagRuns", json={"logical_date": None, "conf": {"RELOAD_TO": "soon"}}).status_code
-        == 400
-    )
+    mistyped = airflow.api.post("/dags/FORM/dagRuns", json={"logical_date": None, "conf": {"RELOAD_TO": "soon"}})
+    assert mistyped.status_code == 400
+    assert "RELOAD_TO: 'soon' is not one of ['a date such as 2026-01-31'" in mistyped.json()["detail"]
     refused = airflow.trigger("FORM", RELOAD_FORM="2026-01-01")
     assert refused.wait() == "failed"
     assert refused.tasks()["note"] == "upstream_failed"
