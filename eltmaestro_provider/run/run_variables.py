@@ -16,7 +16,7 @@ from eltmaestro_provider.run.call import Call
 from eltmaestro_provider.run.host import Host, Invocation, given_texts
 from eltmaestro_provider.run.task_window import TaskWindow
 from eltmaestro_provider.secrets.finding import is_secret_name
-from eltmaestro_provider.sources.files import FILES_LOADED, Exported, History
+from eltmaestro_provider.sources.files import EXPORTER_NAMES, FILES_LOADED, Exported, History
 from eltmaestro_provider.sql.markers import WATERMARKS
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import SEEN, FrozenInputs, HandSetMark, Status, StepRecord
@@ -188,9 +188,17 @@ class LedgerHistory(History):
 def _exports(host: Host, name: str, since: datetime | None, limit: int | None) -> list[Exported]:
     job_name, step_id = exporter_of(name) or ("", "")
     with host.ledger.read() as ledger:
-        done = ledger.completions(ledger.job_ids([job_name]), [step_id], since, limit)
+        job_names, step_ids = [job_name], [step_id]
+        # A reader may have yet to load what was exported under a former name.
+        for latest in ledger.completions(ledger.job_ids(job_names), step_ids, None, 1):
+            job_names, step_ids = latest.output.get(EXPORTER_NAMES, (job_names, step_ids))
+        done = ledger.completions(ledger.job_ids(job_names), step_ids, since, limit)
     return [
-        Exported(**{k: v for k, v in step.output.items() if k != SEEN}, rows=step.row_count, written_at=step.ended_at)
+        Exported(
+            **{key: value for key, value in step.output.items() if key not in (SEEN, EXPORTER_NAMES)},
+            rows=step.row_count,
+            written_at=step.ended_at,
+        )
         for step in done
         if "file" in step.output and step.ended_at
     ]

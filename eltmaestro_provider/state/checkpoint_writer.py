@@ -17,7 +17,7 @@ from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.sql.markers import NEW_FILES
 from eltmaestro_provider.sql.writes import QualifiedTable
 from eltmaestro_provider.state.checkpoints import Checkpoint, EntryKind, FileRecord
-from eltmaestro_provider.state.feed import Feed
+from eltmaestro_provider.state.feed import Feed, FeedKey
 from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.state.position import Highest, LoadRange, Position, PositionKind
 from eltmaestro_provider.state.run_graph import TableRole, TaskNode, TaskPath
@@ -296,6 +296,7 @@ class TaskFeeds(Protocol):
     """A step reaches its task's checkpoints, and those of other tasks, through this. The `run` package provides it."""
 
     node: TaskNode
+    key: FeedKey
     task_try: TaskTry
 
     @property

@@ -9,7 +9,7 @@ from eltmaestro_provider.elements.kinds import CONNECTION_ID, EXACT_TEXT, TEXT, 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.formats.interface import FileFormat, format_named_by
 from eltmaestro_provider.files.stores.patterns import require_known_scheme
-from eltmaestro_provider.sources.files import NoRows, file_as_table
+from eltmaestro_provider.sources.files import EXPORTER_NAMES, NoRows, file_as_table
 from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.steps.base.catalog import CatalogOf, Dataset, Unmapped
@@ -102,7 +102,9 @@ class Export(TakesRows, Action):
         except NoRows as reason:
             return Outcome(note=str(reason), skipped=True)
         output = {"location": location, "file": file, "connection": self.connection, "run": context.task_try.run_uuid}
-        return Outcome(count, f"wrote {store.name_of(file)}", output=output | _window_of(context))
+        key = context.feeds.key
+        names = {EXPORTER_NAMES: [list(key.jobs), list(key.steps)]} if len(key.digests) > 1 else {}
+        return Outcome(count, f"wrote {store.name_of(file)}", output={**output, **names, **_window_of(context)})
 
     def table_name(self, context: StepContext) -> str:
         """Return the name under which the table graph knows the file, if a later step reads it by its path."""

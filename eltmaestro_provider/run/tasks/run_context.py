@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import product
 from typing import Any
 
 import sqlalchemy as sa
@@ -139,8 +140,9 @@ class _TryServices(CurrentTry):
         if not task.node.depends_on or _is_read_by_later_step(task, location):
             return write()
         call, load_range = task.call, self.feeds.load_range
-        key = digest_of(call.job.name, task.record.history_key, task.task.id)
-        own = unread_exports.c.step_key == key
+        spellings = product(self.feeds.key.jobs, self.feeds.key.steps)
+        key, *former_keys = (digest_of(job, task.record.history_key, step) for job, step in spellings)
+        own = unread_exports.c.step_key.in_([key, *former_keys])
         with task.host.ledger.read() as ledger:
             query = sa.select(unread_exports.c.start).where(own, unread_exports.c.location == location)
             stored = ledger.connection.scalar(query)
