@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from xml.sax.saxutils import escape
 
@@ -20,6 +20,10 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r"""(?<!\s)\s+([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""", re.ASCII)
+# Each match is one character of a value. The second pattern is for UTF-8, which is edited byte by byte.
+_CHARACTER = r"\r\n|."
+_CHARACTERS = (_CHARACTER, rf"[\xc0-\xff][\x80-\xbf]*|{_CHARACTER}")
+_CDATA = "<![CDATA["
 
 
 def escape_xml(value: str) -> str:
@@ -47,6 +51,7 @@ class XmlText:
         self._layouts: dict[int, _Layout] = {}
         self._comments: list[Span] = []
         self._changes: list[tuple[Span, str]] = []
+        self._characters: dict[tuple[int, str | None], list[tuple[int, int, bool]]] = {}
         nodes, enclosing = descendants(self.root), [_Layout((0, 0), 0)]
         for token in _TOKEN.finditer(self.text):
             if token.lastgroup == "text":
@@ -85,16 +90,57 @@ class XmlText:
     def set_attribute(self, node: Node, name: str, value: str | None) -> None:
         """Set the attribute, or remove it if the value is None."""
         start, end = self._layouts[id(node)].start_tag
-        found = next((each for each in _ATTRIBUTE.finditer(self.text, start, end) if each[1] == name), None)
+        found = self._attribute(node, name)
         if value is None:
             if found:
                 self._changes.append((found.span(), ""))
         elif found:
-            opening = self.text.index(found[0][-1], found.end(1))
-            self._changes.append(((opening + 1, found.end() - 1), escape_xml(value)))
+            self._changes.append((self._value_span(found), escape_xml(value)))
         else:
             last = start + len(self.text[start:end].rstrip(f"/>{_BLANKS}"))
             self._changes.append(((last, last), f' {name}="{escape_xml(value)}"'))
+
+    def _attribute(self, node: Node, name: str) -> re.Match[str] | None:
+        found = _ATTRIBUTE.finditer(self.text, *self._layouts[id(node)].start_tag)
+        return next((each for each in found if each[1] == name), None)
+
+    def _value_span(self, attribute: re.Match[str]) -> Span:
+        return self.text.index(attribute[0][-1], attribute.end(1)) + 1, attribute.end() - 1
+
+    def replace(self, node: Node, attribute: str | None, span: Span, value: str) -> None:
+        """Replace part of an attribute or, if that is None, of the element's text. The new value must be ASCII.
+
+        The span counts in the parsed value, so the part may be written with entities, or in CDATA. An empty span
+        inserts before the character at its place.
+        """
+        if (key := (id(node), attribute)) not in self._characters:
+            length = len(node.text if attribute is None else node.attributes[attribute])
+            readings = (list(self._written_characters(node, attribute, pattern)) for pattern in _CHARACTERS)
+            self._characters[key] = next(reading for reading in readings if len(reading) == length)
+        characters = self._characters[key]
+        first, _, is_cdata = characters[span[0]]
+        written = value if is_cdata else escape(value) if attribute is None else escape_xml(value)
+        self._changes.append(((first, first), written))
+        self._changes += (((start, end), "") for start, end, _ in characters[slice(*span)])
+
+    def _written_characters(self, node: Node, attribute: str | None, pattern: str) -> Iterator[tuple[int, int, bool]]:
+        """Yield where each character of the value starts and ends in the file, and whether it is in CDATA."""
+        found = None if attribute is None else self._attribute(node, attribute)
+        for start, end in [self._value_span(found)] if found else self._layouts[id(node)].texts:
+            is_cdata = self.text.startswith(_CDATA, start)
+            inside = (start + len(_CDATA), end - len("]]>")) if is_cdata else (start, end)
+            character = re.compile(pattern if is_cdata else f"&[^;]*;|{pattern}", re.DOTALL)
+            yield from ((*each.span(), is_cdata) for each in character.finditer(self.text, *inside))
+
+    def remove(self, node: Node) -> None:
+        """Remove the element, and its line too if nothing else stands there."""
+        layout = self._layouts[id(node)]
+        start, end = layout.start_tag[0], layout.end
+        before = self.text[:start].rstrip(" \t")
+        rest = re.compile(r"[ \t]*(?:\r\n?|\n)").match(self.text, end)
+        self._changes.append(
+            ((len(before), rest.end()) if rest and before.endswith(("\r", "\n")) else (start, end), "")
+        )
 
     def substitute(self, node: Node, old: re.Pattern[str], value: str) -> bool:
         """Replace a pattern in the element's own attributes and text, and tell whether anything matched."""

@@ -33,7 +33,7 @@ PREDEFINED = {name: Value(text, written=True) for name, text in _DEFAULT_SIZES.i
 FROM_CONNECTION = ("SYSTEM_DEFAULT_DATABASE", "SYSTEM_DEFAULT_SCHEMA")
 _FIXED_BY_THE_FILE = {"JOB_NAME", "JOB_TYPE", "PLATFORM_ID", "MAESTROID", "BATCH_HIGHDATE", "STEPID"}
 _STAND_IN = Value("x")
-_JINJA_TAG = re.compile(r"(\{\{.*?(?:\}\}|\Z))|\{%.*?(?:%\}|\Z)|\{#.*?(?:#\}|\Z)", re.DOTALL)
+JINJA_TAG = re.compile(r"(\{\{.*?(?:\}\}|\Z))|\{%.*?(?:%\}|\Z)|\{#.*?(?:#\}|\Z)", re.DOTALL)
 _Values = Mapping[str, Value]
 
 
@@ -141,7 +141,7 @@ def _without_jinja(template: str, finalize: Callable[[object], str], variables: 
         raise EltError(f"Jinja cannot read line {error.lineno} of the text: {error.message}", "correct it") from None
     except RecursionError:
         raise PastLimit("the text is nested past what Jinja can read", "flatten it") from None
-    return _JINJA_TAG.sub(_in_place_of_tag, template)
+    return JINJA_TAG.sub(_in_place_of_tag, template)
 
 
 def _in_place_of_tag(tag: re.Match[str]) -> str:

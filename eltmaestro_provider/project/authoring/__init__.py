@@ -2,4 +2,7 @@
 
 Start with `written_jobs`, which reads jobs as written, through `file_access`. `edits`, `exporting` and
 `importing` then plan each command's writes. An export packs the jobs' `contents` and `site_needs` in an `archive`.
+
+It also does the designer's renames, in `step_renaming` and `job_renaming`. They edit a `job_text`, which may have
+faults, and look at its neighbours through `folder_files`. `sql_renaming` mends SQL, by what `name_bindings` finds.
 """

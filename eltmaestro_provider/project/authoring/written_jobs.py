@@ -25,7 +25,7 @@ from eltmaestro_provider.project.discovery import LOADER_FILE, job_files
 from eltmaestro_provider.steps.job_step import JobStep
 from eltmaestro_provider.variables.in_text import PieceOrigin, pieces, value_pieces
 from eltmaestro_provider.variables.resolver import Resolver, Text
-from eltmaestro_provider.variables.scope import Expansion, Usage, Value
+from eltmaestro_provider.variables.scope import Expansion, Scope, Usage, Value
 
 _JINJA_TAG = re.compile(r"\{[{%].*[%}]\}", re.DOTALL)
 
@@ -112,12 +112,16 @@ class WrittenJob:
 
     def variables_in(self, text: str) -> set[str]:
         """Return the known variables that a text of any kind uses, and those that their values use."""
-        scope, used = self.resolver.scope, Usage()
-        tokens = (scope.token_at(text, dollar.start()) for dollar in re.finditer(r"(?<!\\)\$", text))
-        for name in {token.name for token in tokens if token and token.known}:
-            with collected([]):
-                list(value_pieces(Expansion(scope, used), name, strict=False))
-        return used.names
+        return known_variables(self.resolver.scope, text)
+
+
+def known_variables(scope: Scope, text: str) -> set[str]:
+    used = Usage()
+    tokens = (scope.token_at(text, dollar.start()) for dollar in re.finditer(r"(?<!\\)\$", text))
+    for name in {token.name for token in tokens if token and token.known}:
+        with collected([]):
+            list(value_pieces(Expansion(scope, used), name, strict=False))
+    return used.names
 
 
 class JobReader:
