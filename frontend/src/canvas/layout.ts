@@ -4,10 +4,10 @@ import dagre from "@dagrejs/dagre";
 import { type Arrow, arrowKey, type Graph, type GraphStep, type Point, type Positions } from "./graph.ts";
 
 export const STEP_HEIGHT = 68;
-const NARROWEST = 192;
+const NARROWEST = 176;
 const WIDEST = 800;
 const WIDEST_FOR_SUBJECT = 272;
-const COLUMN_GAP = 52;
+const COLUMN_GAP = 44;
 const ROW_GAP = 20;
 const PART_GAP = 28;
 const INNER_MARGIN = 18;
@@ -58,8 +58,8 @@ export function layOut(graph: Graph, unfolded: ReadonlySet<string>, positions: P
 function widthOf(step: GraphStep): number {
   const letters = (text: string) =>
     [...text].reduce((sum, letter) => sum + (letter > "\u2e80" ? 1.8 : /[A-Zmw]/.test(letter) ? 1.35 : 1), 0);
-  const forName = letters(step.name) * 7.3 + (step.inner ? 100 : 66);
-  const forSubject = Math.min(letters(step.subject) * 6 + 62, WIDEST_FOR_SUBJECT);
+  const forName = letters(step.name) * 7.9 + (step.inner ? 100 : 66);
+  const forSubject = Math.min(letters(step.subject) * 6.3 + 62, WIDEST_FOR_SUBJECT);
   return Math.min(Math.ceil(Math.max(NARROWEST, forName, forSubject) / 16) * 16, WIDEST);
 }
 

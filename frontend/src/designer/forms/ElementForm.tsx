@@ -1,9 +1,10 @@
 /** An `ElementForm` is generated from the schema of an element, so a step needs no form of its own. */
 
-import { createElement, Fragment, type ReactNode, useId, useState } from "react";
+import { createElement, Fragment, type ReactNode, useEffect, useId, useState } from "react";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import type { ElementSchema, FieldSchema } from "../api.ts";
 import { useEditor } from "../context.ts";
+import { faultText } from "../model/drawing.ts";
 import {
   addChild,
   childrenTagged,
@@ -69,6 +70,9 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
       <Fragment key={field.name}>{replaced[field.name] ?? <Field {...form} field={field} />}</Fragment>
     ));
   const folded = fields.filter(({ name }) => !inView.has(name));
+  const faults = useEditor().faults.filter((fault) => fault.step === (form.step?.id ?? null));
+  const words = new Set(faults.flatMap((fault) => faultText(fault).match(/\w+(?==)|\b[a-z]+[A-Z]\w+/g) ?? []));
+  const isBlamed = ({ name }: FieldSchema) => words.has(name);
   const sections: [string, FieldSchema[]][] = [
     ["More options", folded.filter((field) => !field.is_common)],
     ["Order, retries and timeout", folded.filter((field) => field.is_common)],
@@ -79,7 +83,7 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
       {sections.map(
         ([title, own]) =>
           own.length > 0 && (
-            <Folded key={title} title={title}>
+            <Folded key={title} title={title} isWanted={own.some(isBlamed)}>
               {controls(own)}
             </Folded>
           ),
@@ -88,11 +92,12 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
   );
 }
 
-/** Its fields are made only once it is opened, since each may be an editor. */
-function Folded({ title, children }: { title: string; children: ReactNode }) {
-  const [isOpen, setOpen] = useState(false);
+/** Its fields are made only once it is open, since each may be an editor. It opens when a fault names one of them. */
+function Folded({ title, isWanted, children }: { title: string; isWanted: boolean; children: ReactNode }) {
+  const [isOpen, setOpen] = useState(isWanted);
+  useEffect(() => setOpen((was) => was || isWanted), [isWanted]);
   return (
-    <details className="folded" onToggle={(event) => setOpen(event.currentTarget.open)}>
+    <details className="folded" open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>{title}</summary>
       {isOpen && <div className="form">{children}</div>}
     </details>
@@ -103,8 +108,8 @@ function Field({ field, ...form }: FormProps & { field: FieldSchema }) {
   const { document, step, path, schema } = form;
   if (field.place === "attribute" || field.place === "body") {
     const slot = slotOf(form, field);
-    const isNested = path.length > (step?.path.length ?? 0);
-    const label = field.name || (isNested ? schema.tag : { sql: "SQL", shell: "command", text: "text" }[slot.language]);
+    const isNamed = schema.fields.some(({ name }) => name === "name") && slot.language === "text";
+    const label = field.name || (isNamed ? "value" : { sql: "SQL", shell: "command", text: "text" }[slot.language]);
     return <LabelledValue document={document} step={step} field={field} slot={slot} label={label} />;
   }
   const childPath = [...path, { tag: field.name, index: 0 }];

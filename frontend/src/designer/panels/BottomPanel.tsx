@@ -42,7 +42,7 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
   }
 
   return (
-    <section className="bottom" style={panel ? { height } : undefined}>
+    <section className="bottom-panel" style={panel ? { height } : undefined}>
       {panel && (
         <div
           className="resizer"
@@ -52,7 +52,7 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
       )}
       <header>
         <Tabs<PanelName> names={PANELS} chosen={panel} onChoose={onChange} counts={{ Faults: faults.length }} />
-        {chosen && panel !== "Faults" && <span className="muted">{chosen}</span>}
+        {chosen && panel !== "Faults" && <span className="chip">{chosen}</span>}
         <span className="end">
           <IconButton
             icon={panel ? "chevron-down" : "chevron-up"}

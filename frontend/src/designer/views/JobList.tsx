@@ -16,9 +16,9 @@ const MOST_LISTED = 200;
 export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; schema: Schema }) {
   const [search, setSearch] = useState("");
   const [dialog, setDialog] = useState<{ kind: "new" } | { kind: "copy" | "rename"; job: JobEntry }>();
-  const found = jobs.filter((job) =>
-    matches(search, job.name ?? "", job.path, job.platform, job.description, ...job.tags),
-  );
+  const found = jobs
+    .filter((job) => matches(search, job.name ?? "", job.path, job.platform, job.description, ...job.tags))
+    .sort((one, other) => (one.name ?? one.path).localeCompare(other.name ?? other.path));
   const onClose = () => setDialog(undefined);
 
   /** Copying and renaming work on the saved file, so they would leave a draft behind. */
