@@ -52,7 +52,7 @@ def open_job(browser, address, name):
 
 def frames_a_second(page):
     """Drag the canvas with the middle button, which pans from over a step too."""
-    page.mouse.move(900, 450)
+    page.mouse.move(820, 380)
     page.mouse.down(button="middle")
     page.evaluate("() => { frameTimes.length = 0; }")
     before = page.locator(".react-flow__viewport").get_attribute("style")
@@ -89,9 +89,8 @@ def main():
     )
     for name, (seconds, near, far) in medians.items():
         slowest = max(each[name][0] for each in rounds)
-        print(
-            f"| {name} | {seconds:.2f} s ({seconds / medians['SMALL'][0]:.1f}x) | {slowest:.2f} s | {near:.0f} | {far:.0f} |"
-        )
+        ratio = seconds / medians["SMALL"][0]
+        print(f"| {name} | {seconds:.2f} s ({ratio:.1f}x) | {slowest:.2f} s | {near:.0f} | {far:.0f} |")
 
 
 if __name__ == "__main__":

@@ -81,8 +81,11 @@ class Designer:
         self.step(source).hover()
         self.step(source).locator(f"[data-handleid={handle}]").hover()
         box = self.step(target).bounding_box()
+        self.drag_to(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+    def drag_to(self, x, y):
         self.page.mouse.down()
-        self.page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=4)
+        self.page.mouse.move(x, y, steps=4)
         self.page.mouse.up()
 
     def save(self):
@@ -182,7 +185,8 @@ def test_edits_change_only_their_lines_and_neither_a_reload_nor_the_disk_loses_a
     page, step, button = designer.page, designer.step, designer.button
     path = duck.write("MAIN.xml", on_disk(WRITTEN))
     designer.open("MAIN.xml")
-    step("large").drag_to(page.locator(".react-flow__pane"), target_position={"x": 400, "y": 380})
+    step("large").hover()
+    designer.drag_to(600, 420)
     designer.save()
     assert path.read_bytes() == on_disk(WRITTEN)
     assert (duck.folder / "MAIN.layout.json").exists()
