@@ -15,6 +15,8 @@ const SCREEN_HEIGHT = 640;
 const SCREEN_ASPECT = 1.7;
 // dagre adds a node in each column that an arrow crosses, so routing all long arrows would take quadratic time.
 const LONGEST_ROUTED = 8;
+// dagre's best choice of columns takes over a second for a tangle of 500 steps, and its next best a fifth of that.
+const LARGEST_FOR_SIMPLEX = 120;
 // dagre recurses along chains of steps, and takes seconds beyond this size.
 const LARGEST_FOR_DAGRE = 1200;
 
@@ -133,7 +135,8 @@ function byDagre({ sizes, arrows }: Part, columns: Map<string, number>): Layout 
   const numbers = new Map([...sizes.keys()].map((key, number) => [key, `n${number}`]));
   const idOf = (key: string) => numbers.get(key) ?? "";
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ rankdir: "LR", ranksep: COLUMN_GAP, nodesep: ROW_GAP, edgesep: 12 });
+  const ranker = sizes.size > LARGEST_FOR_SIMPLEX ? "tight-tree" : "network-simplex";
+  graph.setGraph({ rankdir: "LR", ranker, ranksep: COLUMN_GAP, nodesep: ROW_GAP, edgesep: 12 });
   for (const [key, size] of sizes) graph.setNode(idOf(key), { ...size });
   for (const { source, target, kind } of routed) {
     if (source !== target) graph.setEdge(idOf(source), idOf(target), { weight: kind === "rows" ? 2 : 1 });
