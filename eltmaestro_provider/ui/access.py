@@ -135,7 +135,7 @@ class VisibleRuns(ReportReader):
         return _digest([(run.id, run.status, run.active_at) for run in watched])
 
     def revision_of_all(self) -> str:
-        return _digest(sorted(each for each in self.last_statuses().items() if each[0] not in self.hidden))
+        return _digest(sorted(each for each in self.last_runs().items() if each[0] not in self.hidden))
 
     def mark_changes(self, job_ids: Sequence[int], limit: int) -> list[MarkChange]:
         changes = super().mark_changes(job_ids, limit)

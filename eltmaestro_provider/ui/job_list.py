@@ -46,7 +46,7 @@ class JobList:
         return sorted(found, key=lambda dag: dag.id.casefold())
 
     def statuses(self, dags: Collection[JobDag]) -> dict[str, str]:
-        by_name = self.ledger.last_statuses()
+        by_name = self.ledger.last_runs()
         known = {dag.id: [by_name[name] for name in self._names(dag) if name in by_name] for dag in dags}
         last = {dag_id: max(runs) for dag_id, runs in known.items() if runs}
         warned = self.ledger.test_warnings([run_id for run_id, status in last.values() if status is Status.COMPLETE])

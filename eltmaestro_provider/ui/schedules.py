@@ -77,9 +77,8 @@ class Firings:
         """Return the latest firing whose run should have begun."""
         came = self._wall(self._last.frozen.clock)
         is_punctual = self._schedule.cron or self._schedule.is_punctual
-        return self._times.floor(
-            self._wall(now - _GRACE) - (timedelta() if is_punctual else came - self._times.floor(came))
-        )
+        delay = timedelta() if is_punctual else came - self._times.floor(came)
+        return self._times.floor(self._wall(now - _GRACE) - delay)
 
     def missed_by(self, now: datetime) -> MissedRuns | None:
         return self._missed_before(self._times.following(self.latest(now)))
@@ -158,7 +157,7 @@ class Schedules:
 
     def due_through(self, last: Run, now: datetime) -> datetime:
         """Return how far the job would be loaded if every run so far had come and succeeded."""
-        due = last.frozen.loaded_until
+        due = last.due_through
         if firings := Firings.after(last, self.present(last), self.jobs.site.cycles):
             latest = firings.latest(now)
             if (end := firings.window_end(latest)) > due:

@@ -82,6 +82,13 @@ def test_a_day_without_a_firing_is_not_missed_and_a_reload_does_not_stand_for_on
     assert missed(tab, "2026-12-09 12:00") == ["8 December, 02:00 to 9 December, 02:00"]
 
 
+def test_a_job_on_request_is_not_late_for_a_reload_of_an_old_range(duck, tab):
+    duck.job(ONE)
+    duck.run("2026-12-01")
+    duck.run("2026-12-08", RELOAD_FROM="2026-11-01", RELOAD_TO="2026-11-02")
+    assert (lateness(tab, "2026-12-20"), missed(tab, "2026-12-20")) == ("", [])
+
+
 def test_an_hour_that_daylight_saving_skips_is_not_missed(duck, tab):
     duck.job(ONE, "<batchType>HOUR</batchType><timezone>Europe/Berlin</timezone>")
     duck.run("2026-03-29 01:00")

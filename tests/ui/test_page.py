@@ -163,7 +163,9 @@ def admin(airflow, admins_page):
         "pageerror": lambda error: "/eltmaestro/static/" in (error.stack or "") and wrongs.append(error),
         "console": lambda line: "Content Security" in line.text and wrongs.append(line.text),
         "request": lambda request: (
-            "/eltmaestro/" in request.frame.url and not request.url.startswith(airflow.url) and wrongs.append(request)
+            request.frame.url.startswith(f"{airflow.url}/eltmaestro/")
+            and not request.url.startswith(airflow.url)
+            and wrongs.append(request)
         ),
     }
     for event, listener in listeners.items():
@@ -304,6 +306,8 @@ def test_the_view_is_in_airflows_address(admin):
     expect(frame.locator("#run h2")).to_have_text("Run 3")
     page.go_back()
     expect(frame.locator(".report h3")).to_have_text("load")
+    page.evaluate("history.replaceState(history.state, '', location.pathname + '?limit=5')")  # As Airflow's grid does.
+    expect(page).to_have_url(re.compile(r"limit=5#run=3&step=load"))
     page.evaluate("location.hash = 'run=999'")
     expect(frame.locator("main")).to_contain_text("has no run 999")
 

@@ -59,6 +59,13 @@ def test_a_runs_reload_has_its_whole_range_and_each_table_a_bar(duck, tab):
     ]
 
 
+def test_a_dag_run_that_has_not_begun_shows_the_history(duck, tab, monkeypatch):
+    monkeypatch.setattr("eltmaestro_provider.ui.access.owner_of_dag_run", lambda *_: None)
+    duck.job("<sql id='a'>select 1</sql>")
+    duck.run()
+    assert re.search("has no run in the ledger.*History", tab.text("/dags/MAIN?dag_run=queued"))
+
+
 def test_the_canvas_gets_only_what_the_readers_rights_allow(duck, tab):
     duck.job("<forEach id='each' name='$VAR_X'>select 'private'<sql>select oops</sql></forEach>", name="CHILD")
     duck.job("<jobStep id='child' job='CHILD.xml'/>")

@@ -77,7 +77,10 @@ class ReportReader(LedgerReader):
     def last_run(self, names: Sequence[str]) -> Run | None:
         return next(iter(self.latest_runs(self.job_ids(names), 1)), None)
 
-    def last_statuses(self) -> dict[str, tuple[int, Status]]:
+    def last_statuses(self) -> dict[str, Status]:
+        return {name: status for name, (_, status) in self.last_runs().items()}
+
+    def last_runs(self) -> dict[str, tuple[int, Status]]:
         """Return the id and the status of the latest run of every job that has run."""
         last = sa.select(runs.c.id).where(runs.c.job_id == jobs.c.id, self._is_shown)
         last = last.order_by(runs.c.id.desc()).limit(1).correlate(jobs)

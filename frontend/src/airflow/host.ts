@@ -10,6 +10,7 @@ addEventListener("pagehide", ({ persisted }) => persisted || untilUnloaded.abort
 // Airflow adds the frame's own path to the address of a page in its side bar.
 const tabOf = (path: string) => path.replace(/(\/plugin\/eltmaestro[\w-]*)\/.*/, "$1");
 const tab = tabOf(parent.location.pathname);
+let last = new URL(parent.location.href);
 
 export function followTheme() {
   const [own, outer] = [document.documentElement, parent.document.documentElement];
@@ -34,6 +35,7 @@ export function writeFragment(fragment: string, how: "push" | "replace") {
   if (fragment !== location.hash) {
     history[`${how}State`](history.state, "", location.pathname + location.search + fragment);
   }
+  last = new URL(location.href);
   copyToFrame();
 }
 
@@ -44,16 +46,30 @@ function copyToFrame() {
   }
 }
 
+/**
+ * Airflow drops the fragment whenever it changes its own query, as it does to bring an old run into its grid.
+ * That may happen before the frame has loaded, so the first frame in a window looks at the address that was opened.
+ */
+function openedAddress(): URL {
+  const { dataset } = parent.document.documentElement;
+  const opened = dataset.eltmaestroOpened ? undefined : parent.performance.getEntriesByType("navigation")[0];
+  dataset.eltmaestroOpened = "true";
+  return new URL(opened?.name ?? parent.location.href, location.href);
+}
+
 export function followFragment(onChange: () => void) {
-  function check() {
-    if (tabOf(parent.location.pathname) !== tab) return;
-    copyToFrame();
+  last = openedAddress();
+  function check(isTraversal: boolean) {
+    const { pathname, search, hash } = parent.location;
+    if (tabOf(pathname) !== tab) return;
+    const isDropped = !isTraversal && !hash && pathname === last.pathname && search !== last.search;
+    writeFragment(isDropped ? last.hash : hash, "replace");
     onChange();
   }
-  copyToFrame();
-  parent.addEventListener("popstate", check, { signal: untilUnloaded.signal });
-  // No event tells of a link in Airflow that leads to this same tab.
-  setInterval(check, ADDRESS_CHECK_MS);
+  check(false);
+  parent.addEventListener("popstate", () => check(true), { signal: untilUnloaded.signal });
+  // No event tells that Airflow has changed its address, as for a link that leads to this same tab.
+  setInterval(() => check(false), ADDRESS_CHECK_MS);
 }
 
 /** Airflow's frame may not navigate its parent, but may tell the parent's router where to go. */

@@ -92,7 +92,6 @@ export function startNavigation(element: HTMLElement, path: string) {
   entry = viewAt(location.href) ?? {};
   shown = { address: pageAddress(entry, base), at: Date.now(), revision: page.dataset.revision ?? "" };
   followFragment(followAddress);
-  followAddress();
   // Airflow always opens the frame on the entry view, which must not flash up before the one in the address.
   document.documentElement.classList.toggle("restoring", wantedAddress() !== shown.address);
   setTimeout(watch, WATCH_MS);
