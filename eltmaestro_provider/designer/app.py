@@ -10,20 +10,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, Response
 from starlette.exceptions import HTTPException
 
-from eltmaestro_provider import ui
 from eltmaestro_provider.designer import catalog, drafts, forms, jobs, renaming, runs, versions
 from eltmaestro_provider.designer.folder import ChangedOnDisk, JobFolder
 from eltmaestro_provider.designer.guard import API, RequestGuard, refusal
 from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.ui import BUNDLE
 
-BUNDLE = Path(ui.__file__).parent / "bundle"
 _BUNDLED_TYPES = {"designer.js": "text/javascript", "designer.css": "text/css"}
 _MOST_PROBLEMS = 5
 _ICON = (
-    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32"><rect width="32" height="32" rx="7" fill="#2563eb"/>'
-    '<path d="M9 9l14 7-14 7" fill="none" stroke="#fff" stroke-width="2"/>'
-    '<g fill="#fff"><circle cx="9" cy="9" r="4"/><circle cx="23" cy="16" r="4"/><circle cx="9" cy="23" r="4"/></g>'
-    "</svg>"
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24"><rect width="24" height="24" rx="6" fill="#1667d9"/>'
+    '<path d="M5.5 7h6M9 12h6M12.5 17h6" stroke="#fff" stroke-width="3" stroke-linecap="round"/></svg>'
 )
 _PAGE = """\
 <!doctype html>

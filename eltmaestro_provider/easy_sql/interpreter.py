@@ -15,7 +15,7 @@ from eltmaestro_provider.easy_sql.library import Library
 from eltmaestro_provider.easy_sql.objects import Backend, RunningStep, ScriptConfig, ScriptContext
 from eltmaestro_provider.easy_sql.output import OutputTable
 from eltmaestro_provider.easy_sql.parsing import VIEWS, FunctionCall, Script, ScriptStep, StepKind, parse_call
-from eltmaestro_provider.easy_sql.report import StepReport, StepStatus, row_as_text
+from eltmaestro_provider.easy_sql.report import ScriptStepReport, StepStatus, row_as_text
 from eltmaestro_provider.easy_sql.retries import StepCheckpoints, StepTrace, require_intact, traces_to_replay
 from eltmaestro_provider.easy_sql.script_database import ScriptDatabase, require_equal
 from eltmaestro_provider.easy_sql.script_variables import (
@@ -67,7 +67,7 @@ class Interpreter:
         folder: Path,
         task: ScriptTask | None,
     ) -> None:
-        self.reports = [StepReport(step) for step in script.steps]
+        self.reports = [ScriptStepReport(step) for step in script.steps]
         self.cut_off: list[str] = []
         """`__skip_all__` has skipped the steps with these ids."""
         self._script, self._variables, self._setting, self._task = script, variables, setting, task
@@ -99,7 +99,7 @@ class Interpreter:
         finally:
             self._database.workspace.close()
 
-    def _run_step(self, report: StepReport, earlier: StepTrace | None) -> None:
+    def _run_step(self, report: ScriptStepReport, earlier: StepTrace | None) -> None:
         self._database.session.cancellation.check()
         if self._task:
             self._task.tell(f"{report.step.id} {report.step.target}")
@@ -120,7 +120,7 @@ class Interpreter:
         if not earlier:
             self._finish_trace(report, trace)
 
-    def _try(self, report: StepReport, trace: StepTrace) -> None:
+    def _try(self, report: ScriptStepReport, trace: StepTrace) -> None:
         try:
             with self._errors_at_step(report):
                 is_due = self._is_due(report.step)
@@ -143,7 +143,7 @@ class Interpreter:
             return False
         return step.target.condition is None or bool(self._substitution.call(step.target.condition))
 
-    def _handle(self, report: StepReport, handler: str, error: EltError) -> None:
+    def _handle(self, report: ScriptStepReport, handler: str, error: EltError) -> None:
         try:
             with self._errors_at_step(report):
                 call = parse_call(re.sub(r"(?<!\$)\{", "${", handler))
@@ -157,7 +157,7 @@ class Interpreter:
             raise EltError(cause, error.remedy, error.where) from None
 
     @contextmanager
-    def _errors_at_step(self, report: StepReport) -> Iterator[None]:
+    def _errors_at_step(self, report: ScriptStepReport) -> Iterator[None]:
         """Turn whatever a step raises into an EltError at the step's line."""
         step = report.step
         with located(step.where):
@@ -172,7 +172,7 @@ class Interpreter:
             except (Exception, SystemExit) as error:
                 raise EltError(f"{type(error).__name__}: {error}") from error
 
-    def _finish_trace(self, report: StepReport, trace: StepTrace) -> None:
+    def _finish_trace(self, report: ScriptStepReport, trace: StepTrace) -> None:
         trace.status, trace.rows = report.status.value, report.rows
         for name, value in self._variables.own.items():
             if name not in self._variables.changed:
@@ -190,7 +190,7 @@ class Interpreter:
             stored = [{name: value for name, value in vars(trace).items() if value} for trace in self._traces]
             self._task.keep_progress(stored)
 
-    def _replay(self, report: StepReport, trace: StepTrace) -> None:
+    def _replay(self, report: ScriptStepReport, trace: StepTrace) -> None:
         if trace.again and trace.status == StepStatus.SUCCEEDED:
             with self._errors_at_step(report):
                 self._perform(report, StepTrace())
@@ -200,7 +200,7 @@ class Interpreter:
             self._variables[name] = join_pieces(ValuePiece(*piece) for piece in pieces)
         report.status, report.rows = StepStatus(trace.status), trace.rows
 
-    def _perform(self, report: StepReport, trace: StepTrace) -> None:
+    def _perform(self, report: ScriptStepReport, trace: StepTrace) -> None:
         step, variables, database = report.step, self._variables, self._database
         kind, name = step.target.kind, step.target.name
         trace.again = kind in (*VIEWS, StepKind.TEMPLATE, StepKind.LIST_VARIABLES)
@@ -235,7 +235,7 @@ class Interpreter:
         else:
             self._output(report, trace)
 
-    def _call(self, call: FunctionCall, report: StepReport, trace: StepTrace) -> None:
+    def _call(self, call: FunctionCall, report: ScriptStepReport, trace: StepTrace) -> None:
         kind, before = report.step.target.kind, self._database.session_changes
         result = self._substitution.call(call)
         if kind is StepKind.CHECK and not result:
@@ -256,7 +256,7 @@ class Interpreter:
         if self._task and (values := self._variables.with_placeholders):
             self._task.check_append(step, values)
 
-    def _act(self, report: StepReport, trace: StepTrace) -> None:
+    def _act(self, report: ScriptStepReport, trace: StepTrace) -> None:
         statement = self._database.statement(report.sql)
         if not self._checkpoints:
             report.status = StepStatus.SKIPPED
@@ -275,7 +275,7 @@ class Interpreter:
             if not is_new:
                 report.messages.append(_DONE_ALREADY)
 
-    def _output(self, report: StepReport, trace: StepTrace) -> None:
+    def _output(self, report: ScriptStepReport, trace: StepTrace) -> None:
         variables, table = self._variables, self._database.platform.parse_table(report.step.target.table)
         output = OutputTable(self._database, table, variables.appends, variables.is_on(*CREATE), variables.partition)
         if not self._checkpoints:

@@ -19,7 +19,7 @@ from typing import Any
 
 from eltmaestro_provider.easy_sql.objects import Backend, ScriptContext
 from eltmaestro_provider.easy_sql.parsing import Script
-from eltmaestro_provider.easy_sql.report import StepReport
+from eltmaestro_provider.easy_sql.report import ScriptStepReport
 from eltmaestro_provider.easy_sql.script_database import ScriptDatabase
 from eltmaestro_provider.easy_sql.script_files import Function, functions_of, is_defined_in_file
 from eltmaestro_provider.easy_sql.substitution import UnknownName
@@ -210,7 +210,7 @@ class Library:
     def load(self, script: Script) -> None:
         self._own = functions_of(script.function_file) if script.function_file else {}
 
-    def install_udfs(self, script: Script, report: StepReport) -> None:
+    def install_udfs(self, script: Script, report: ScriptStepReport) -> None:
         """Run the SQL that each function of the UDF file returns. Functions that it only imports are left out."""
         if (source := script.udf_file) is None:
             return

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from eltmaestro_provider.easy_sql.parsing import Script, StepKind, parse_call
-from eltmaestro_provider.easy_sql.report import StepReport, row_as_text
+from eltmaestro_provider.easy_sql.report import ScriptStepReport, row_as_text
 from eltmaestro_provider.easy_sql.script_database import ScriptDatabase
 from eltmaestro_provider.easy_sql.substitution import Substitution
 from eltmaestro_provider.errors import EltError
@@ -178,7 +178,7 @@ class ScriptContext:
 
 
 class RunningStep:
-    def __init__(self, report: StepReport, context: ScriptContext) -> None:
+    def __init__(self, report: ScriptStepReport, context: ScriptContext) -> None:
         step, target = report.step, report.step.target
         self._report = report
         self.id, self.func_runner = step.id, context

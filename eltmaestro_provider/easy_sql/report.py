@@ -24,7 +24,7 @@ class StepStatus(StrEnum):
 
 
 @dataclass
-class StepReport:
+class ScriptStepReport:
     step: ScriptStep
     status: StepStatus = StepStatus.NOT_STARTED
     sql: str = ""
@@ -50,12 +50,12 @@ def _value_as_text(value: object) -> str:
     return repr(text) if isinstance(value, str) or not text.isprintable() else text
 
 
-def _shares(reports: Sequence[StepReport]) -> list[float]:
+def _shares(reports: Sequence[ScriptStepReport]) -> list[float]:
     total = sum(report.seconds for report in reports)
     return [report.seconds / total if total else 0.0 for report in reports]
 
 
-def as_text(reports: Sequence[StepReport]) -> str:
+def as_text(reports: Sequence[ScriptStepReport]) -> str:
     lines = ["---- Easy SQL report ----"]
     for report, share in zip(reports, _shares(reports), strict=True):
         step, start, end = report.step, report.started_at, report.ended_at
@@ -67,7 +67,7 @@ def as_text(reports: Sequence[StepReport]) -> str:
     return "\n".join(lines)
 
 
-def as_json(reports: Sequence[StepReport], mask: Callable[[str], str]) -> list[dict[str, Any]]:
+def as_json(reports: Sequence[ScriptStepReport], mask: Callable[[str], str]) -> list[dict[str, Any]]:
     def stored(text: str) -> str:
         masked = mask(text).replace("\0", "")
         return masked if len(masked) <= _LONGEST_STORED else masked[:_LONGEST_STORED] + "..."

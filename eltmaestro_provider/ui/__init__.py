@@ -3,3 +3,8 @@
 Start at `app.py`, whose routes each fill a file of `templates/`. The browser's code is in `frontend/src/airflow`, and
 `canvas_data.py` feeds its canvas. `mount.py` puts the page into Airflow, and `access.py` decides what the user may see.
 """
+
+from pathlib import Path
+
+BUNDLE = Path(__file__).parent / "bundle"
+"""The package's build writes the scripts and styles of `frontend/` here."""

@@ -21,11 +21,11 @@ from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.job.snapshot import differences
 from eltmaestro_provider.run.step_records import roll_up
-from eltmaestro_provider.ui import canvas_data, forecast, overview
+from eltmaestro_provider.ui import BUNDLE, canvas_data, forecast, overview
 from eltmaestro_provider.ui.access import Subject, ledger_of, require, sees_import_errors, subject_of
 from eltmaestro_provider.ui.job_list import job_list
 from eltmaestro_provider.ui.past_runs import computed_variables, job_variables, mentioned_windows
-from eltmaestro_provider.ui.responses import BUNDLE, QueryText, RunNumber, ToDag, page
+from eltmaestro_provider.ui.responses import QueryText, RunNumber, ToDag, page
 from eltmaestro_provider.ui.trends import trends
 from eltmaestro_provider.windows.names import RELOAD_FROM, RELOAD_TO, WINDOWS
 

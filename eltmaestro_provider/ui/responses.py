@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
@@ -13,11 +12,10 @@ from fastapi import Depends, Query
 from fastapi.responses import HTMLResponse
 
 from eltmaestro_provider import __version__
+from eltmaestro_provider.ui import BUNDLE
 from eltmaestro_provider.ui.access import DagRights, Subject, require
 from eltmaestro_provider.ui.mount import PREFIX, RUN_TAB, TAB, airflow_root
 from eltmaestro_provider.ui.rendering import render
-
-BUNDLE = Path(__file__).parent / "bundle"
 
 RunNumber = Annotated[int | None, Query(ge=1, lt=2**63)]
 QueryText = Annotated[str, Query(max_length=1000, pattern=r"^[^\x00]*$")]

@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
+import type { Layout } from "../src/canvas/columns.ts";
 import type { Graph, GraphStep } from "../src/canvas/graph.ts";
-import { type Layout, layOut } from "../src/canvas/layout.ts";
+import { layOut } from "../src/canvas/layout.ts";
 import "./files.ts";
 
 const stepOf = (key: string, inner: Graph | null = null): GraphStep => ({
@@ -24,7 +25,11 @@ function graphOf(count: number, pairs: number[][], prefix = "s"): Graph {
   const steps = Array.from({ length: count }, (_, number) => stepOf(`${prefix}${number}`));
   return {
     steps,
-    arrows: pairs.map(([from, to]) => ({ source: `${prefix}${from}`, target: `${prefix}${to}`, kind: "after" })),
+    arrows: pairs.map(([from, to]) => ({
+      source: `${prefix}${from}`,
+      target: `${prefix}${to}`,
+      kind: (from ?? 0) % 3 ? "rows" : "after",
+    })),
   };
 }
 

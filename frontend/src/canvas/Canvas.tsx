@@ -3,7 +3,6 @@
 import "@xyflow/react/dist/base.css";
 import "./canvas.css";
 import {
-  Background,
   type EdgeChangeset,
   MiniMap,
   type NodeChangeset,
@@ -26,12 +25,13 @@ import {
 } from "react";
 import { IconButton } from "../shared/Icon.tsx";
 import { ArrowEdge, type FlowArrow, RemoveArrow } from "./ArrowEdge.tsx";
+import { STEP_HEIGHT } from "./columns.ts";
 import { ARROW_NAMES, flowOf, reuser } from "./flow.ts";
 import { type Arrow, allSteps, failedStep, firstIn, type Graph, type Point, type Positions } from "./graph.ts";
-import { layOut, STEP_HEIGHT } from "./layout.ts";
+import { layOut } from "./layout.ts";
 import { type FlowStep, StepNode, ToggleFold, toneOf } from "./StepNode.tsx";
 import { StepSearch } from "./StepSearch.tsx";
-import { boundsOf, fitting, LEAST_ZOOM, opening, revealing } from "./viewport.ts";
+import { boundsOf, fitting, isReadableIn, LEAST_ZOOM, opening, revealing } from "./viewport.ts";
 
 export interface Editing {
   connect(source: string, target: string, onFailure: boolean): void;
@@ -59,7 +59,8 @@ const NODE_TYPES = { step: StepNode };
 const EDGE_TYPES = { arrow: ArrowEdge };
 const SELECTION_KEYS = ["Shift", "Control", "Meta"];
 const STEPS_FOR_MINIMAP = 12;
-const ZOOM_FOR_DETAIL = 0.3;
+const ZOOM_FOR_DETAIL = 0.25;
+const [MOST_DRAWN, MOST_DRAWN_FROM_AFAR] = [100, 1000];
 const GLIDE = { duration: 180, interpolate: "linear" } as const;
 
 /** The canvas fills its parent, which must have a height. Give it a new `key` to open it afresh on another graph. */
@@ -142,13 +143,18 @@ function Drawing({
   const bounds = () => boundsOf([...boxes.values()]);
   const show = useEffectEvent((key: string | undefined) => {
     const frame = { width, height };
-    const box = key === undefined ? undefined : boxes.get(key);
+    // A child job or a loop that fits in the frame is shown whole, around the wanted step.
+    const boxOf = (wanted = "") =>
+      foldsAround(wanted)
+        .map((outer) => boxes.get(outer))
+        .find((outer) => outer && isReadableIn(outer, frame)) ?? boxes.get(wanted);
+    const box = boxOf(key);
     // After a large change of the frame, as into full screen, the old viewport would leave the graph in a corner.
     const hasNewFrame = Math.abs(height - openedHeight.current) > openedHeight.current / 4;
     if (!isOpen || hasNewFrame) {
       openedHeight.current = height;
       const [first] = [...boxes.values()].sort((one, other) => one.x - other.x || one.y - other.y);
-      const wanted = box ?? boxes.get(notable ?? "") ?? first;
+      const wanted = box ?? boxOf(notable) ?? first;
       if (wanted) void view.setViewport(opening(bounds(), frame, wanted));
       else void view.setViewport({ x: 48, y: height / 3, zoom: 1 });
       setOpen(true);
@@ -245,11 +251,10 @@ function Drawing({
           connectOnClick={false}
           zoomOnDoubleClick={false}
           elevateNodesOnSelect={false}
-          // The keyboard can reach only the steps that are drawn, so a small graph is drawn whole.
-          onlyRenderVisibleElements={nodes.length > 100}
+          // The keyboard can reach only the steps that are drawn. From afar, drawing all is faster than sorting them out.
+          onlyRenderVisibleElements={nodes.length > (isFar ? MOST_DRAWN_FROM_AFAR : MOST_DRAWN)}
           attributionPosition="bottom-right"
         >
-          <Background gap={20} />
           <Panel position="top-left">
             <StepSearch
               steps={steps}
@@ -263,12 +268,15 @@ function Drawing({
             {tools}
             <IconButton icon="minus" label="Zoom out" onClick={() => view.zoomOut(GLIDE)} />
             <IconButton icon="plus" label="Zoom in" onClick={() => view.zoomIn(GLIDE)} />
-            <IconButton
-              icon="scan"
-              label="Fit to view"
+            <button
+              type="button"
+              className="quiet fit"
+              aria-label="Fit to view"
               disabled={!nodes.length}
               onClick={() => view.setViewport(fitting(bounds(), { width, height }), GLIDE)}
-            />
+            >
+              Fit
+            </button>
             {fullScreen}
           </Panel>
           <Panel position="bottom-left" className="canvas-legend">

@@ -2,8 +2,8 @@ import { Handle, type Node, type NodeHandle, type NodeProps, Position } from "@x
 import { createContext, memo, use } from "react";
 import { Icon } from "../shared/Icon.tsx";
 import { counted } from "../shared/words.ts";
+import { type Size, STEP_HEIGHT } from "./columns.ts";
 import type { ArrowKind, GraphStep, StepState } from "./graph.ts";
-import { type Size, STEP_HEIGHT } from "./layout.ts";
 
 export type FlowStep = Node<{ step: GraphStep; isUnfolded: boolean }, "step">;
 
@@ -46,7 +46,8 @@ export const StepNode = memo(function StepNode({ data: { step, isUnfolded }, isC
   const toggleFold = use(ToggleFold);
   const { faults = [], warnings = [] } = step;
   const about = step.subject || step.excerpt;
-  const result = step.change ?? (faults.length ? counted(faults.length, "fault") : step.result);
+  const result =
+    step.change ?? (faults.length ? counted(faults.length, "fault") : step.result.replace(/^complete · /, ""));
   const icon = step.change ? undefined : faults.length ? "circle-alert" : STATE_ICONS[step.state];
   const shape = `${step.gives_rows ? "gives-rows" : ""} ${isUnfolded ? "unfolded" : ""}`;
   return (

@@ -1,8 +1,8 @@
 /** This module turns a graph and its layout into React Flow's nodes and edges. */
 
 import type { FlowArrow } from "./ArrowEdge.tsx";
+import type { Box, Layout } from "./columns.ts";
 import { type ArrowKind, arrowKey, type Graph, type Point, type Positions } from "./graph.ts";
-import type { Box, Layout } from "./layout.ts";
 import { type FlowStep, handleFor, handlesOf, toneOf } from "./StepNode.tsx";
 
 export const ARROW_NAMES: Record<ArrowKind, string> = {

@@ -1,7 +1,7 @@
 /** These functions choose what part of a graph is in view. */
 
 import { getViewportForBounds, type Viewport } from "@xyflow/react";
-import type { Box, Size } from "./layout.ts";
+import type { Box, Size } from "./columns.ts";
 
 export const LEAST_ZOOM = 0.02;
 const LEAST_READABLE_ZOOM = 0.6;
@@ -21,6 +21,8 @@ export function fitting(bounds: Box, frame: Size): Viewport {
   const padding = { left: `${left}px`, right: `${right}px`, top: `${top}px`, bottom: `${bottom}px` } as const;
   return getViewportForBounds(bounds, frame.width, frame.height, LEAST_ZOOM, 1, padding);
 }
+
+export const isReadableIn = (box: Box, frame: Size) => fitting(box, frame).zoom >= READING_ZOOM;
 
 /** Show the whole graph if its names can then be read. Otherwise show the wanted step, with the graph around it. */
 export function opening(bounds: Box, frame: Size, wanted: Box): Viewport {

@@ -16,6 +16,7 @@ interface ReportViewProps {
 
 // A failed statement is the last, and may follow hundreds that worked.
 const MOST_UNFOLDED = 3;
+const VERDICT_TONES: Record<string, string> = { quarantined: "warned", "not run": "idle" };
 
 /** Show what one run did in one step. */
 export function ReportView({ report, onChooseTask, onClose, linkToRun, children }: ReportViewProps) {
@@ -71,7 +72,7 @@ export function ReportView({ report, onChooseTask, onClose, linkToRun, children 
           <Facts
             rows={report.tests.map(({ name, verdict, passed, detail }) => [
               name,
-              <span key={name} className={`pill ${passed ? "passed" : "failed"}`}>
+              <span key={name} className={`pill ${passed ? "passed" : (VERDICT_TONES[verdict] ?? "failed")}`}>
                 {verdict}
               </span>,
               detail,
@@ -79,6 +80,7 @@ export function ReportView({ report, onChooseTask, onClose, linkToRun, children 
           />
         </Section>
       )}
+      {failed < 0 && children}
       {statements.length > 0 && (
         <Section title={task && task !== report.key ? `Executed, by ${task}` : "Executed"} open>
           {statements.length > 1 && (
@@ -90,7 +92,7 @@ export function ReportView({ report, onChooseTask, onClose, linkToRun, children 
           {listed.slice(folded)}
         </Section>
       )}
-      {children}
+      {failed >= 0 && children}
       {report.columns.length > 0 && (
         <Section title="Columns">
           <Facts rows={report.columns.map(({ name, type }) => [name, type])} />
