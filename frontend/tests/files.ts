@@ -47,7 +47,8 @@ export const jobText = fc.array(fc.tuple(between, step), { minLength: 1, maxLeng
     const ending = content === null ? "/>" : `>${content}</sql>`;
     return `${before}<sql id="s${number}"${label ?? ""}${table ?? ""}${space}${ending}`;
   });
-  return `<?xml version="1.0"?>\n<!-- top -->\n<job>\n  <jobName>J</jobName>\n  <steps>${markups.join("")}\n  </steps>\n</job>\n`;
+  const head = '<?xml version="1.0"?>\n<!-- top -->\n<job>\n  <jobName>J</jobName>';
+  return `${head}\n  <steps>${markups.join("")}\n  </steps>\n</job>\n`;
 });
 
 const field = (name: string, holds: Holds): FieldSchema => ({

@@ -5,7 +5,7 @@ import { baseFor, historyOf, recorded, redone, undone } from "../src/designer/mo
 import {
   addStep,
   connect,
-  freeId,
+  freeIds,
   markupOf,
   removeArrows,
   removeSteps,
@@ -69,9 +69,9 @@ test("pasted steps lose their former ids, and the arrows from steps that are not
 });
 
 test("a new id is valid, and differs from the others by more than its case", () => {
-  assert.equal(freeId("sql_1", ["SQL_1", "sql_2"]), "sql_3");
-  assert.equal(freeId("_order lines", []), "order_lines");
-  assert.equal(freeId("sales_2026", ["sales_2026"]), "sales_2026_2");
+  const freeId = freeIds(["SQL_1", "sql_2", "sales_2026"]);
+  const wanted = ["sql_1", "sql_1", "_order lines", "sales_2026"];
+  assert.deepEqual(wanted.map(freeId), ["sql_3", "sql_4", "order_lines", "sales_2026_2"]);
 });
 
 test("typing is undone up to a pause, and each keystroke starts from the text before the first", () => {

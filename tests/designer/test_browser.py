@@ -260,3 +260,20 @@ def test_a_run_with_overrides_is_watched_and_stopped_and_its_texts_stay_text(duc
     expect(step("page")).to_have_class(re.compile("complete"))
     expect(step("say")).to_contain_text(markup)
     assert page.locator("img").count() == 0
+
+
+def test_the_focus_stays_in_a_missing_name_and_returns_from_a_dialog_and_a_second_visit_has_the_draft(duck, designer):
+    page, button = designer.page, designer.button
+    duck.write("MAIN.xml", WRITTEN.replace("<jobName>MAIN</jobName>", "").encode("latin-1"))
+    designer.open("MAIN.xml")
+    designer.field("jobName").press_sequentially("NIGHT")
+    expect(page.get_by_role("heading", level=1)).to_have_text("NIGHT")
+
+    button("Run with overrides").click()
+    button("Cancel").click()
+    expect(button("Run with overrides")).to_be_focused()
+
+    page.get_by_role("link", name="Jobs").click()
+    expect(page.get_by_role("listitem")).to_contain_text("unsaved edits")
+    page.go_back()
+    expect(page.get_by_role("heading", level=1)).to_have_text("NIGHT")

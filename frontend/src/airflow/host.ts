@@ -1,4 +1,4 @@
-/** This module holds all that the page does to Airflow's own window, around the frame. Alone, the page is its own host. */
+/** This module holds all that the page does to Airflow's window. Outside a frame, the page is its own host. */
 
 const ADDRESS_CHECK_MS = 400;
 

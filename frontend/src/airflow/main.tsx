@@ -1,4 +1,4 @@
-/** This is the script of the page in Airflow. The server renders the HTML, and this adds the canvas and keeps it fresh. */
+/** The server renders the HTML of the page in Airflow. This script adds the canvas, and keeps the page up to date. */
 
 import "../shared/theme.css";
 import "./page.css";
@@ -13,8 +13,7 @@ import { OUTAGES, useConnection } from "./requests.ts";
 
 function Additions() {
   const outage = useConnection((connection) => connection.outage);
-  const [refusal, visits] = [usePage((page) => page.refusal), usePage((page) => page.visits)];
-  const updates = usePage((page) => page.updates);
+  const { refusal, visits, updates } = usePage();
   // biome-ignore lint/correctness/useExhaustiveDependencies: Each update of the HTML may bring another element.
   const slot = useMemo(() => document.getElementById("canvas"), [updates]);
   const problem = outage ? OUTAGES[outage] : refusal;

@@ -1,7 +1,7 @@
 /**
  * Make an element like a newer copy of it, by changing only what differs.
  *
- * Scroll positions, the focus and open `<details>` so survive. The content of an element with `data-keep` is left alone.
+ * That keeps scroll positions, the focus and open `<details>`. What an element with `data-keep` holds is left alone.
  */
 export function morph(old: Element, fresh: Element) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {

@@ -1,4 +1,4 @@
-/** This module keeps the page in step with the address in Airflow, and with the ledger. The frame itself never navigates. */
+/** This module keeps the page in step with Airflow's address and with the ledger. The frame itself never navigates. */
 
 import { create } from "zustand";
 import { followFragment, readFragment, writeFragment } from "./host.ts";

@@ -1,4 +1,4 @@
-/** A view is what the page shows: a section, a run, a step, filters. These functions turn it into addresses and back. */
+/** A view is what the page shows: a section, a run, a step, filters. This module turns it into addresses and back. */
 
 export type View = Readonly<Record<string, string>>;
 

@@ -83,7 +83,7 @@ export function flowOf(
   return flow;
 }
 
-/** Return a function that gives back the earlier object for each unchanged item, so that React need not draw it again. */
+/** Return a function that gives back the earlier object for each unchanged item, so that React skips drawing it. */
 export function reuser<Item extends { id: string }>(): (items: Item[]) => Item[] {
   let earlier = new Map<string, Item>();
   return (items) => {

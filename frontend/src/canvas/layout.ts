@@ -20,6 +20,7 @@ const PART_GAP = 28;
 const INNER_MARGIN = 18;
 const SCREEN_HEIGHT = 640;
 const SCREEN_ASPECT = 1.7;
+
 export function layOut(graph: Graph, unfolded: ReadonlySet<string>, positions: Positions = {}): Layout {
   const inner = new Map<string, Layout>();
   const sizes: Sizes = new Map();
@@ -39,7 +40,7 @@ export function layOut(graph: Graph, unfolded: ReadonlySet<string>, positions: P
   return isByHand ? placedByHand(automatic, arrows, positions) : automatic;
 }
 
-/** A name is never cut, so a step is as wide as its name needs. Widths go in steps, so that typing seldom moves others. */
+/** A step is as wide as its name needs. Widths are rounded up, so that typing seldom moves the other steps. */
 function widthOf(step: GraphStep): number {
   const letters = (text: string) =>
     [...text].reduce((sum, letter) => sum + (letter > "\u2e80" ? 1.8 : /[A-Zmw]/.test(letter) ? 1.35 : 1), 0);
@@ -70,14 +71,19 @@ function connectedParts(sizes: Sizes, arrows: Arrow[]): Part[] {
 
 // An edit changes one part at most, and a run changes none.
 const laidOut = new Map<string, Layout>();
-const MOST_REMEMBERED = 2000;
+const MOST_REMEMBERED_STEPS = 50_000;
+let rememberedSteps = 0;
 
 function layOutPart(part: Part): Layout {
   const signature = JSON.stringify([[...part.sizes], part.arrows]);
   let layout = laidOut.get(signature);
   if (!layout) {
     layout = inColumns(part);
-    if (laidOut.size >= MOST_REMEMBERED) laidOut.clear();
+    if (rememberedSteps > MOST_REMEMBERED_STEPS) {
+      laidOut.clear();
+      rememberedSteps = 0;
+    }
+    rememberedSteps += part.sizes.size;
     laidOut.set(signature, layout);
   }
   return layout;
@@ -124,14 +130,17 @@ function placedByHand(automatic: Layout, arrows: Arrow[], positions: Positions):
   makeRoom(boxes, automatic.inner.keys());
   const left = Math.min(...[...boxes.values()].map((box) => box.x));
   const others = [...automatic.boxes].filter(([key]) => !boxes.has(key)).sort(([, one], [, other]) => one.x - other.x);
+  const fromTheTop = [...boxes.values()].sort((one, other) => one.y - other.y);
+  let bottom = Math.max(...fromTheTop.map((box) => box.y + box.height));
   for (const [key, size] of others) {
-    const placed = [...boxes.values()].sort((one, other) => one.y - other.y);
     const before = (incoming.get(key) ?? []).flatMap((arrow) => boxes.get(arrow.source) ?? []);
     const box = before[0]
       ? { ...size, x: Math.max(...before.map((each) => each.x + each.width)) + COLUMN_GAP, y: before[0].y }
-      : { ...size, x: left, y: Math.max(...placed.map((each) => each.y + each.height)) + PART_GAP };
-    for (const other of placed) if (overlap(box, other)) box.y = other.y + other.height + ROW_GAP;
+      : { ...size, x: left, y: bottom + PART_GAP };
+    for (const other of fromTheTop) if (overlap(box, other)) box.y = other.y + other.height + ROW_GAP;
     boxes.set(key, box);
+    fromTheTop.splice(fromTheTop.findLastIndex((other) => other.y <= box.y) + 1, 0, box);
+    bottom = Math.max(bottom, box.y + box.height);
   }
   return { ...automatic, boxes, routes: new Map() };
 }

@@ -3,23 +3,25 @@
 import { useEffect, useEffectEvent, useMemo, useState } from "react";
 import { useStore } from "zustand";
 import { failedStep, isArrowKey } from "../canvas/graph.ts";
+import { ErrorBoundary } from "../shared/ErrorBoundary.tsx";
 import { currentPlace, goTo, linkTo, usePlace } from "./address.ts";
 import type { Fault, JobEntry, RunOptions, RunView } from "./api.ts";
-import { EditorContext, type PanelName, useEditor, useJobState } from "./context.ts";
+import { Banners } from "./Banners.tsx";
+import { EditorContext, type PanelName } from "./context.ts";
+import { RenameDialog } from "./dialogs/JobDialogs.tsx";
+import { RunDialog } from "./dialogs/RunDialog.tsx";
+import { renameJob } from "./folder.ts";
 import { Inspector } from "./forms/Inspector.tsx";
 import { add, chosenSteps, type NewStep } from "./model/commands.ts";
 import { graphOf } from "./model/drawing.ts";
-import { isUnsaved, type OpenJob } from "./model/OpenJob.ts";
-import { settingOf } from "./model/steps.ts";
+import type { OpenJob } from "./model/OpenJob.ts";
+import { expressionsOf, settingOf } from "./model/steps.ts";
 import { attempt } from "./notices.tsx";
 import { BottomPanel } from "./panels/BottomPanel.tsx";
-import { expressionsOf } from "./panels/Columns.tsx";
 import { Sidebar } from "./panels/Sidebar.tsx";
 import { TopBar, VIEWS, type ViewName } from "./TopBar.tsx";
 import { CanvasView } from "./views/CanvasView.tsx";
 import { CompareView } from "./views/CompareView.tsx";
-import { RenameDialog, renameJob } from "./views/JobList.tsx";
-import { RunDialog } from "./views/RunDialog.tsx";
 import { XmlView } from "./views/XmlView.tsx";
 import { useChecks, useGeneration, useRun } from "./watching.ts";
 
@@ -66,12 +68,9 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
   }
 
   function showFault({ step, line }: Fault) {
-    job.select(
-      steps
-        .filter(({ id }) => id === step)
-        .map(({ key }) => key)
-        .slice(-1),
-    );
+    // If two steps have one id, the fault is that of the second.
+    const faulty = steps.findLast(({ id }) => id === step);
+    job.select(faulty ? [faulty.key] : []);
     if (line === null || (document && view === "Canvas")) return;
     setWantedLine({ line });
     showView("XML");
@@ -120,11 +119,13 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
           )}
         </main>
         {isDrawn && (
-          <Inspector
-            document={document}
-            step={steps.find(({ key }) => key === chosen)}
-            onRenameJob={() => setDialog("rename")}
-          />
+          <ErrorBoundary retryOn={[document, selected]}>
+            <Inspector
+              document={document}
+              step={steps.find(({ key }) => key === chosen)}
+              onRenameJob={() => setDialog("rename")}
+            />
+          </ErrorBoundary>
         )}
         {dialog === "run" && (
           <RunDialog
@@ -137,7 +138,7 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
           />
         )}
         {dialog === "rename" && document && (
-          <RenameDialog name={settingOf(document, "jobName")} onRename={rename} onClose={() => setDialog(undefined)} />
+          <RenameDialog name={settingOf(document, "jobName")} onName={rename} onClose={() => setDialog(undefined)} />
         )}
       </div>
     </EditorContext>
@@ -153,7 +154,8 @@ function useCommandKeys(job: OpenJob, run: () => unknown) {
     const hasOwnUndo = target?.closest("[type=search], .step-id, .cm-search");
     const actions: Record<string, (() => unknown) | undefined> = {
       s: () => job.save(),
-      enter: run,
+      // A key that is held down must not start one run after another.
+      enter: () => event.repeat || run(),
       ...(hasOwnUndo ? {} : history),
     };
     const action = actions[event.key.toLowerCase()];
@@ -162,14 +164,9 @@ function useCommandKeys(job: OpenJob, run: () => unknown) {
     void attempt(action);
   });
   useEffect(() => {
-    const warn = (event: Event) => job.state.isAtRisk && isUnsaved(job.state) && event.preventDefault();
     addEventListener("keydown", onKey);
-    addEventListener("beforeunload", warn);
-    return () => {
-      removeEventListener("keydown", onKey);
-      removeEventListener("beforeunload", warn);
-    };
-  }, [job]);
+    return () => removeEventListener("keydown", onKey);
+  }, []);
 }
 
 /** When a run that the person is watching fails, choose the step that failed, unless they have chosen another. */
@@ -179,39 +176,7 @@ function useFailureInView(job: OpenJob, run: RunView | undefined, isWatching: bo
     const step = run?.graph && failedStep(run.graph);
     if (step && isWatching && !job.present.selected.length && !job.state.history.typing) job.select([step.key]);
   });
-  useEffect(() => void (failure && choose()), [failure]);
-}
-
-function Banners({ unreachable, onCompare }: { unreachable: string; onCompare(): void }) {
-  const { job } = useEditor();
-  const [conflict, isAtRisk] = [useJobState((state) => state.conflict), useJobState((state) => state.isAtRisk)];
-  const overwrite = () => attempt(() => job.save(true));
-  return (
-    <div className="banners" role="status">
-      {unreachable && <p className="failed">{unreachable}</p>}
-      {isAtRisk && <p className="warned">The browser has no room to keep these edits through a reload. Save them.</p>}
-      {conflict?.revision === null && (
-        <p className="warned">
-          {job.path} is no longer on disk.
-          <button type="button" onClick={overwrite}>
-            Write it again
-          </button>
-        </p>
-      )}
-      {conflict?.revision && (
-        <p className="warned">
-          {job.path} has changed on disk since you began to edit it.
-          <button type="button" onClick={onCompare}>
-            Compare
-          </button>
-          <button type="button" onClick={() => attempt(() => job.revert())}>
-            Take the file
-          </button>
-          <button type="button" onClick={overwrite}>
-            Overwrite it with my edits
-          </button>
-        </p>
-      )}
-    </div>
-  );
+  useEffect(() => {
+    if (failure) choose();
+  }, [failure]);
 }

@@ -1,14 +1,14 @@
 import { Icon, IconButton } from "../shared/Icon.tsx";
 import { counted } from "../shared/words.ts";
 import { linkTo } from "./address.ts";
-import type { RunView } from "./api.ts";
+import type { Fault, RunView } from "./api.ts";
 import { useEditor, useJobState } from "./context.ts";
+import { Logo } from "./Logo.tsx";
 import { isUnsaved } from "./model/OpenJob.ts";
+import { statusOfRun, toneOfRun } from "./model/runs.ts";
 import { settingOf } from "./model/steps.ts";
 import { attempt } from "./notices.tsx";
-import { statusOfRun, toneOfRun } from "./panels/RunPanel.tsx";
 import { Tabs } from "./Tabs.tsx";
-import { Logo } from "./views/JobList.tsx";
 
 export const VIEWS = ["Canvas", "XML", "Compare"] as const;
 export type ViewName = (typeof VIEWS)[number];
@@ -23,19 +23,20 @@ interface TopBarProps {
   onStop(): void;
 }
 
+function verdictOn(faults: Fault[], isChecking: boolean) {
+  const errors = faults.filter((fault) => !fault.is_warning).length;
+  if (errors) return { tone: "failed", icon: "circle-alert", verdict: counted(errors, "fault") };
+  if (faults.length) return { tone: "warned", icon: "triangle-alert", verdict: counted(faults.length, "warning") };
+  if (isChecking) return { tone: "idle", icon: "ellipsis", verdict: "Checking" };
+  return { tone: "complete", icon: "check", verdict: "No faults" };
+}
+
 export function TopBar({ view, onView, isChecking, run, onRun, onOverrides, onStop }: TopBarProps) {
   const { job, faults, showPanel } = useEditor();
   const name = useJobState(({ document }) => document && settingOf(document, "jobName"));
   const { past, future } = useJobState((state) => state.history);
   const unsaved = useJobState(isUnsaved);
-  const errors = faults.filter((fault) => !fault.is_warning).length;
-  const [tone, icon, verdict] = errors
-    ? ["failed", "circle-alert", counted(errors, "fault")]
-    : faults.length
-      ? ["warned", "triangle-alert", counted(faults.length, "warning")]
-      : isChecking
-        ? ["idle", "ellipsis", "Checking"]
-        : ["complete", "check", "No faults"];
+  const { tone, icon, verdict } = verdictOn(faults, isChecking);
 
   function showSettings() {
     job.select([]);

@@ -178,7 +178,7 @@ export interface Comparison {
 }
 
 /** The server refused a request, or could not be reached, in which case the status is 0. */
-export class Refusal extends Error {
+export class ApiError extends Error {
   readonly status: number;
 
   constructor(message: string, status: number) {
@@ -198,11 +198,11 @@ async function call<T>(route: string, body: object = {}, signal?: AbortSignal): 
     response = await fetch(`/api/${route}`, { method: "POST", headers, body: JSON.stringify(body), signal });
   } catch (error) {
     if (signal?.aborted) throw error;
-    throw new Refusal("The designer's server does not answer. Start eltmaestro design again.", 0);
+    throw new ApiError("The designer's server does not answer. Start eltmaestro design again.", 0);
   }
   if (response.ok) return response.json();
   const answer = await response.json().catch(() => ({ message: response.statusText }));
-  throw new Refusal(answer.message, response.status);
+  throw new ApiError(answer.message, response.status);
 }
 
 type Path = { path: string };

@@ -14,6 +14,7 @@ export interface Answer<T> {
 export function useAnswer<T>(question: string | null, ask: (signal: AbortSignal) => Promise<T>, delay = 0): Answer<T> {
   const [answer, setAnswer] = useState<{ question: string; value?: T; error?: string }>();
   const askNow = useEffectEvent(ask);
+  // The first question is asked at once, since no one is typing yet.
   const wait = useEffectEvent(() => (answer ? delay : 0));
   useEffect(() => {
     if (question === null) return;
@@ -37,7 +38,8 @@ export function useAnswer<T>(question: string | null, ask: (signal: AbortSignal)
 export function usePolling(poll: () => Promise<unknown>, interval: number): void {
   const pollNow = useEffectEvent(poll);
   useEffect(() => {
-    let [timer, isStopped]: [ReturnType<typeof setTimeout> | undefined, boolean] = [undefined, false];
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    let isStopped = false;
     async function repeat() {
       if (!document.hidden) await pollNow();
       if (!isStopped) timer = setTimeout(repeat, interval);

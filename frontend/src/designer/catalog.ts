@@ -1,6 +1,6 @@
 /** This module remembers what the server has said of connections and their tables, until it is told to forget. */
 
-import { api, type PlatformWords } from "./api.ts";
+import { api, type Connection, type PlatformWords } from "./api.ts";
 
 const answers = new Map<string, Promise<unknown>>();
 
@@ -15,7 +15,7 @@ function remembered<Question, T>(name: string, ask: (question: Question) => Prom
 }
 
 export const catalog = {
-  connections: remembered<void, Awaited<ReturnType<typeof api.connections>>>("connections", api.connections),
+  connections: remembered<void, Connection[]>("connections", api.connections),
   schemas: remembered("schemas", api.schemas),
   tables: remembered("tables", api.tables),
   columns: remembered("columns", api.columns),
@@ -23,9 +23,15 @@ export const catalog = {
   forget: () => answers.clear(),
 };
 
+function inPlatformCase(name: string, { folds }: PlatformWords): string {
+  if (folds === null) return name;
+  return folds === "upper" ? name.toUpperCase() : name.toLowerCase();
+}
+
 /** Return a name as SQL must spell it on the platform. */
-export function sqlName(name: string, { quotes, folds, reserved }: PlatformWords): string {
-  const folded = folds === "upper" ? name.toUpperCase() : folds === "lower" ? name.toLowerCase() : name;
+export function sqlName(name: string, words: PlatformWords): string {
+  const { quotes, reserved } = words;
+  const folded = inPlatformCase(name, words);
   if (/^[A-Za-z_]\w*$/.test(name) && name === folded && !reserved.includes(name.toLowerCase())) return name;
   const [opening = '"', closing = opening] = quotes;
   return opening + name.replaceAll(closing, closing + closing) + closing;
@@ -33,7 +39,7 @@ export function sqlName(name: string, { quotes, folds, reserved }: PlatformWords
 
 /** Return a step's id as SQL must spell it. A job's SQL knows a step by its id in the platform's own letter case. */
 export function sqlId(id: string, words: PlatformWords): string {
-  const folded = words.folds === "upper" ? id.toUpperCase() : words.folds === "lower" ? id.toLowerCase() : id;
+  const folded = inPlatformCase(id, words);
   const spelt = sqlName(folded, words);
   return spelt === folded ? id : spelt;
 }

@@ -1,5 +1,6 @@
 /** A notice tells of something that a person asked for and that could not be done. */
 
+import { createPortal } from "react-dom";
 import { create } from "zustand";
 import { IconButton } from "../shared/Icon.tsx";
 
@@ -27,10 +28,12 @@ export async function attempt(action: () => unknown): Promise<void> {
 export function Notice() {
   const { text, tone } = useNotice();
   if (!text) return null;
-  return (
+  // Nothing outside an element that fills the screen is shown.
+  return createPortal(
     <div className={`toast ${tone}`} role="alert">
       <p>{text}</p>
       <IconButton icon="x" label="Dismiss" onClick={() => notify("")} />
-    </div>
+    </div>,
+    document.fullscreenElement ?? document.body,
   );
 }

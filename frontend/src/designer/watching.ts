@@ -1,17 +1,21 @@
 /** These hooks keep up with what the server knows of an open job: its faults and columns, its run, and its file. */
 
-import { useEffect, useMemo, useRef, useState } from "react";
+import { useEffect, useEffectEvent, useMemo, useRef, useState } from "react";
 import { useStore } from "zustand";
 import type { Graph } from "../canvas/graph.ts";
 import { api, type CheckResult, type RunOptions, type RunView } from "./api.ts";
 import { useAnswer, usePolling } from "./asking.ts";
 import { catalog } from "./catalog.ts";
 import type { OpenJob } from "./model/OpenJob.ts";
+import { oneAtATime } from "./model/queue.ts";
+import { isUnderWay } from "./model/runs.ts";
 import { messageOf } from "./notices.tsx";
 
 const TYPING_PAUSE_MS = 300;
-const [LIVE_MS, RESTING_MS] = [400, 3000];
+const LIVE_MS = 400;
+const RESTING_MS = 3000;
 const MOST_LOG_LINES = 20_000;
+const UNDER_WAY = "under way";
 
 /** Check the draft as it is typed. Check Mapping reaches the warehouse and is slower, so it comes second. */
 export function useChecks(job: OpenJob, generation: number) {
@@ -49,13 +53,16 @@ export function useRun(job: OpenJob) {
   const latest = useRef(run);
 
   // Each poll asks for the lines after those of the one before, so two must not be under way at once.
+  // They have a queue of their own, so that a save never waits for a slow ledger.
+  const [inTurn] = useState(oneAtATime);
   const poll = () =>
-    job.inTurn(async () => {
+    inTurn(async () => {
       const earlier = latest.current;
       const view = await api.run({ path: job.path, log_id: earlier?.log_id ?? "", next_line: earlier?.next_line ?? 0 });
       const kept = earlier?.log_id === view.log_id ? earlier.log : [];
       const log = view.log.length ? [...kept, ...view.log].slice(-MOST_LOG_LINES) : kept;
-      if (log === earlier?.log && JSON.stringify({ ...earlier, log: [] }) === JSON.stringify(view)) return;
+      const isUnchanged = log === earlier?.log && JSON.stringify({ ...earlier, log: [] }) === JSON.stringify(view);
+      if (isUnchanged) return;
       if (view.graph)
         job.idsWithHistory = [...new Set([...job.idsWithHistory, ...view.graph.steps.map(({ key }) => key)])];
       latest.current = { ...view, log };
@@ -68,7 +75,7 @@ export function useRun(job: OpenJob) {
         () => setUnreachable(""),
         (error) => setUnreachable(messageOf(error)),
       ),
-    run?.is_live || run?.status === "RUNNING" ? LIVE_MS : RESTING_MS,
+    run && isUnderWay(run) ? LIVE_MS : RESTING_MS,
   );
 
   /** A run executes the saved file, so the draft is saved first. */
@@ -84,17 +91,22 @@ export function useRun(job: OpenJob) {
 /** Return a number that grows when a run has ended, or when the person comes back from another program. */
 export function useGeneration(run: RunView | undefined): number {
   const [generation, setGeneration] = useState(0);
-  const seen = useRef<string>(undefined);
-  const ended = run && !run.is_live && run.status !== "RUNNING" ? `${run.id} ${run.log_id}` : undefined;
+  const advance = useEffectEvent(() => {
+    catalog.forget();
+    setGeneration((number) => number + 1);
+  });
   useEffect(() => {
-    const advance = () => {
-      catalog.forget();
-      setGeneration((number) => number + 1);
-    };
-    if (ended && seen.current && ended !== seen.current) advance();
-    seen.current = ended ?? seen.current;
-    addEventListener("focus", advance);
-    return () => removeEventListener("focus", advance);
-  }, [ended]);
+    const onFocus = () => advance();
+    addEventListener("focus", onFocus);
+    return () => removeEventListener("focus", onFocus);
+  }, []);
+
+  // A run that had ended before the job was opened is no news, but one that was under way then is.
+  const phase = run && (isUnderWay(run) ? UNDER_WAY : `${run.id} ${run.log_id}`);
+  const earlierPhase = useRef(phase);
+  useEffect(() => {
+    if (earlierPhase.current !== undefined && phase !== UNDER_WAY) advance();
+    earlierPhase.current = phase;
+  }, [phase]);
   return generation;
 }

@@ -1,6 +1,7 @@
 import "./report.css";
 import { classHighlighter, highlightCode } from "@lezer/highlight";
 import { memo, type ReactNode, useState } from "react";
+import { copy } from "../shared/clipboard.ts";
 import { IconButton } from "../shared/Icon.tsx";
 import { LANGUAGES, type LanguageName } from "../shared/languages.ts";
 
@@ -21,19 +22,6 @@ function highlighted(text: string, language: LanguageName): ReactNode[] {
     );
   highlightCode(text, LANGUAGES[language].parser.parse(text), classHighlighter, add, () => parts.push("\n"));
   return parts;
-}
-
-/** A page that is served over plain HTTP has no `navigator.clipboard`, but can still fill in a copy event. */
-export function copy(text: string): boolean {
-  const fill = (event: ClipboardEvent) => {
-    event.clipboardData?.setData("text/plain", text);
-    event.preventDefault();
-    event.stopImmediatePropagation();
-  };
-  addEventListener("copy", fill, true);
-  const isCopied = document.execCommand("copy");
-  removeEventListener("copy", fill, true);
-  return isCopied;
 }
 
 export function CopyButton({ text, label = "Copy" }: { text: string; label?: string }) {

@@ -50,13 +50,13 @@ interface ElementFormProps extends FormProps {
 export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps) {
   const { document, path, schema } = form;
   const fields = schema.fields.filter((field) => replaced[field.name] !== null);
+  const element = elementAt(document, path);
+  const hasValue = ({ name, place }: FieldSchema) => {
+    if (place === "body") return Boolean(textOf(document, element).trim());
+    return place === "attribute" ? element?.attributes.has(name) : childrenTagged(element, name).length > 0;
+  };
   // This is decided once, since a field that moved when it got a value would lose the focus.
   const [inView] = useState(() => {
-    const element = elementAt(document, path);
-    const hasValue = ({ name, place }: FieldSchema) => {
-      if (place === "body") return Boolean(textOf(document, element).trim());
-      return place === "attribute" ? element?.attributes.has(name) : childrenTagged(element, name).length > 0;
-    };
     const isEarly = (field: FieldSchema, index: number) =>
       !field.is_common && (index < shown || field.place === "body");
     return new Set(
@@ -71,6 +71,7 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
     ));
   const folded = fields.filter(({ name }) => !inView.has(name));
   const faults = useEditor().faults.filter((fault) => fault.step === (form.step?.id ?? null));
+  // A fault names a field as `name=`, or by a name in camel case.
   const words = new Set(faults.flatMap((fault) => faultText(fault).match(/\w+(?==)|\b[a-z]+[A-Z]\w+/g) ?? []));
   const isBlamed = ({ name }: FieldSchema) => words.has(name);
   const sections: [string, FieldSchema[]][] = [
@@ -83,7 +84,7 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
       {sections.map(
         ([title, own]) =>
           own.length > 0 && (
-            <Folded key={title} title={title} isWanted={own.some(isBlamed)}>
+            <Folded key={title} title={title} isWanted={own.some((field) => isBlamed(field) || hasValue(field))}>
               {controls(own)}
             </Folded>
           ),
@@ -92,7 +93,10 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
   );
 }
 
-/** Its fields are made only once it is open, since each may be an editor. It opens when a fault names one of them. */
+/**
+ * Its fields are made only once it is open, since each may be an editor. It opens when a fault names one of them, or
+ * one gets a value from elsewhere, as from an arrow that is drawn.
+ */
 function Folded({ title, isWanted, children }: { title: string; isWanted: boolean; children: ReactNode }) {
   const [isOpen, setOpen] = useState(isWanted);
   useEffect(() => setOpen((was) => was || isWanted), [isWanted]);
@@ -140,11 +144,8 @@ function ValueWithOption(form: FormProps) {
 function LabelledValue(props: ValueProps) {
   const { document, field, slot, label } = props;
   const id = useId();
-  const shape = isCheckbox(field, readSlot(document, slot))
-    ? "with-checkbox"
-    : slot.language !== "text" && slot.attribute === null
-      ? "wide"
-      : "";
+  const isCode = slot.language !== "text" && slot.attribute === null;
+  const shape = isCheckbox(field, readSlot(document, slot)) ? "with-checkbox" : isCode ? "wide" : "";
   return (
     <div className={`field ${shape}`}>
       <label htmlFor={id} title={field.doc} className={field.required ? "required" : ""}>

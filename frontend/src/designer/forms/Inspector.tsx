@@ -10,9 +10,9 @@ import { useEditor, useJobState } from "../context.ts";
 import { copied, paste, removeSelected, rename } from "../model/commands.ts";
 import { faultText } from "../model/drawing.ts";
 import { childrenTagged, writeSlot } from "../model/fields.ts";
-import { settingOf, type WrittenStep } from "../model/steps.ts";
+import { pathBeside } from "../model/paths.ts";
+import { expressionsOf, settingOf, stepsWithKeys, type WrittenStep } from "../model/steps.ts";
 import { attempt } from "../notices.tsx";
-import { expressionsOf } from "../panels/Columns.tsx";
 import { attributeOf, type XmlDocument } from "../xml/parse.ts";
 import { Doc, ElementForm } from "./ElementForm.tsx";
 
@@ -23,11 +23,16 @@ interface InspectorProps {
 }
 
 export function Inspector({ document, step, onRenameJob }: InspectorProps) {
-  const { job, faults } = useEditor();
   const selected = useJobState(({ history }) => history.present.selected);
   if (step) return <StepForm key={JSON.stringify(step.path)} document={document} step={step} />;
   if (selected.length) return <Selection selected={selected} />;
+  return <JobSettings document={document} onRenameJob={onRenameJob} />;
+}
 
+function JobSettings({ document, onRenameJob }: Omit<InspectorProps, "step">) {
+  const { job, faults } = useEditor();
+  // A missing name can be typed in, and its field must not give way after the first letter.
+  const [wasNamed] = useState(() => Boolean(settingOf(document, "jobName")));
   // Typing another name would cut the job off from its history, so the name changes only by renaming.
   const jobName = (
     <div className="field">
@@ -40,7 +45,7 @@ export function Inspector({ document, step, onRenameJob }: InspectorProps) {
       </div>
     </div>
   );
-  const replaced = settingOf(document, "jobName") ? { jobName } : undefined;
+  const replaced = wasNamed && settingOf(document, "jobName") ? { jobName } : undefined;
   return (
     <aside className="inspector" aria-label="Job settings">
       <header>
@@ -74,7 +79,9 @@ function StepButtons() {
 
 function Selection({ selected }: { selected: string[] }) {
   const { job } = useEditor();
-  const steps = useJobState((state) => state.steps).filter((step) => selected.includes(step.key));
+  const all = useJobState((state) => state.steps);
+  const steps = stepsWithKeys(all, selected);
+  const isInner = all.some(({ key }) => key === selected[0]?.split(/[.[]/)[0]);
   const arrows = selected.filter(isArrowKey);
   const parts = [steps.length && counted(steps.length, "step"), arrows.length && counted(arrows.length, "arrow")];
   const chosen = parts.filter(Boolean).join(" and ");
@@ -90,7 +97,10 @@ function Selection({ selected }: { selected: string[] }) {
       {steps.length > 0 && (
         <p className="muted">A step that you add now takes the rows of these, or runs after them.</p>
       )}
-      {!chosen && <p className="muted">This is part of another step. Its rows, SQL and run are in the panel below.</p>}
+      {!chosen && !isInner && <p className="muted">The job has no such step now.</p>}
+      {!chosen && isInner && (
+        <p className="muted">This is part of another step. Its rows, SQL and run are in the panel below.</p>
+      )}
     </aside>
   );
 }
@@ -101,16 +111,6 @@ function FaultNotices({ faults }: { faults: Fault[] }) {
       {text}
     </p>
   ));
-}
-
-/** Return the path in the designer's folder of a file that a job names. */
-function pathBeside(job: string, written: string): string {
-  const parts = job.split("/").slice(0, -1);
-  for (const part of written.trim().split(/[\\/]/)) {
-    if (part === ".." && parts.length) parts.pop();
-    else if (part !== ".") parts.push(part);
-  }
-  return parts.join("/");
 }
 
 function StepForm({ document, step }: { document: XmlDocument; step: WrittenStep }) {

@@ -7,6 +7,7 @@ import { useAnswer } from "../asking.ts";
 import { catalog } from "../catalog.ts";
 import { type Editor, useEditor, useJobState } from "../context.ts";
 import { elementAt, namesIn, readSlot, type Slot, withName, withoutName, writeSlot } from "../model/fields.ts";
+import { pathFrom } from "../model/paths.ts";
 import { downstreamOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
 import { attempt } from "../notices.tsx";
 import { attributeOf, type XmlDocument } from "../xml/parse.ts";
@@ -48,7 +49,15 @@ export function ValueEditor(props: ValueProps) {
   if (isCheckbox(field, value)) {
     const onChange = (isOn: boolean) => set(String(isOn) === field.default ? "" : String(isOn));
     const isOn = (value || field.default) === "true";
-    return <input id={id} type="checkbox" checked={isOn} onChange={(event) => onChange(event.target.checked)} />;
+    return (
+      <input
+        id={id}
+        type="checkbox"
+        aria-label={label}
+        checked={isOn}
+        onChange={(event) => onChange(event.target.checked)}
+      />
+    );
   }
   const choices = field.holds === "boolean" ? ["true", "false"] : field.choices;
   if (choices.length && choices.length <= MOST_IN_A_MENU) {
@@ -89,24 +98,20 @@ function scopeOf({ columns }: Editor, { document, step, slot }: ValueProps): Sql
   };
 }
 
+interface StepsEditorProps extends ValueProps {
+  step: WrittenStep;
+  value: string;
+  set(text: string): void;
+}
+
 /** This draws and removes arrows without a mouse. It offers no step that would make a circle. */
-function StepsEditor({
-  step,
-  field,
-  label,
-  id,
-  value,
-  set,
-}: ValueProps & { step: WrittenStep; value: string; set(text: string): void }) {
+function StepsEditor({ step, field, label, id, value, set }: StepsEditorProps) {
   const steps = useJobState((state) => state.steps);
-  const [names, later] = [namesIn(value), downstreamOf(steps, step.key)];
+  const names = namesIn(value);
+  const excluded = new Set([...names, ...downstreamOf(steps, step.key)]);
   const wantsRows = !field.is_common && field.name !== "after";
   const offered = steps.filter(
-    (other) =>
-      other.id === other.key &&
-      other.schema.gives_rows === wantsRows &&
-      !later.has(other.key) &&
-      !names.includes(other.id),
+    (other) => other.id === other.key && other.schema.gives_rows === wantsRows && !excluded.has(other.id),
   );
   return (
     <div className="names">
@@ -130,13 +135,6 @@ function StepsEditor({
       </select>
     </div>
   );
-}
-
-/** Return the path from a job's folder to another file of the designer's folder. */
-function pathFrom(job: string, other: string): string {
-  const [from, to] = [job.split("/").slice(0, -1), other.split("/")];
-  while (from.length && from[0] === to[0]) [from, to].map((parts) => parts.shift());
-  return [...from.map(() => ".."), ...to].join("/");
 }
 
 async function tableNames(connection: string | null, typedSchema: string): Promise<string[]> {
@@ -164,17 +162,23 @@ function TextInput({ value, type, set, endTyping, ...props }: ValueProps & Typin
   const columnNames = [...new Set(columns.map((column) => column.name))];
   const schema = value.includes(".") ? value.slice(0, value.indexOf(".")).toLowerCase() : "";
 
-  const suggestions = useAnswer(hasFocus ? JSON.stringify([connection, schema]) : null, async () => {
+  const fromCatalog = useAnswer(hasFocus ? JSON.stringify([connection, schema]) : null, async () => {
     if (field.holds === "table") return tableNames(connection, schema);
-    if (field.holds === "connection") return (await catalog.connections()).flatMap(({ id }) => id ?? []);
-    const others = editor.jobs.filter(({ path }) => path !== editor.job.path);
-    if (field.holds === "job") return others.map(({ path }) => pathFrom(editor.job.path, path));
-    return field.holds === "column" ? columnNames : field.choices;
+    return field.holds === "connection" ? (await catalog.connections()).flatMap(({ id }) => id ?? []) : [];
   });
-  const beforeVariable = /^(.*)\$\w*$/.exec(value)?.[1];
-  const offered =
-    beforeVariable === undefined ? suggestions.value : editor.variables.map(({ name }) => beforeVariable + name);
-  const unnamed = columnNames.filter((name) => !namesIn(value).includes(name));
+
+  function suggestions(): string[] {
+    const beforeVariable = /^(.*)\$\w*$/.exec(value)?.[1];
+    if (beforeVariable !== undefined) return editor.variables.map(({ name }) => beforeVariable + name);
+    if (field.holds === "table" || field.holds === "connection") return fromCatalog.value ?? [];
+    if (field.holds === "column") return columnNames;
+    if (field.holds !== "job") return field.choices;
+    const own = editor.job.path;
+    return editor.jobs.filter(({ path }) => path !== own).map(({ path }) => pathFrom(own, path));
+  }
+
+  const listed = new Set(namesIn(value));
+  const unnamed = columnNames.filter((name) => !listed.has(name));
   return (
     <div className="with-menu">
       <input
@@ -192,7 +196,7 @@ function TextInput({ value, type, set, endTyping, ...props }: ValueProps & Typin
           endTyping();
         }}
       />
-      <datalist id={list}>{hasFocus && offered?.map((text) => <option key={text} value={text} />)}</datalist>
+      <datalist id={list}>{hasFocus && suggestions().map((text) => <option key={text} value={text} />)}</datalist>
       {field.holds === "columns" && unnamed.length > 0 && (
         <select
           aria-label={`Add a column to ${label}`}

@@ -2,9 +2,11 @@
 
 import { createStore, type StoreApi } from "zustand/vanilla";
 import type { Positions } from "../../canvas/graph.ts";
-import { api, CHANGED_ON_DISK, type Draft, type JobFile, Refusal, type Schema } from "../api.ts";
+import { ApiError, api, CHANGED_ON_DISK, type Draft, type JobFile, type Schema } from "../api.ts";
 import { parseXml, type XmlDocument } from "../xml/parse.ts";
+import { draftKey, readDraft, replaceDraft } from "./drafts.ts";
 import { baseFor, type DraftState, type History, historyOf, recorded, redone, undone } from "./history.ts";
+import { oneAtATime } from "./queue.ts";
 import { stepsOf, type WrittenStep } from "./steps.ts";
 
 export interface JobState {
@@ -32,39 +34,34 @@ const hasMoved = ({ history: { present }, saved }: JobState) =>
 
 export const isUnsaved = (state: JobState) => state.history.present.text !== state.saved.text || hasMoved(state);
 
-type StoredDraft = Pick<JobFile, "text" | "positions" | "revision">;
-
-const draftKey = (folder: string, path: string) => `eltmaestro draft ${folder}/${path}`;
-// The tab's own storage comes first, so that two tabs on one job each get their draft back.
-const storages = () => [sessionStorage, localStorage];
-
-export const hasStoredDraft = (folder: string, path: string) => localStorage.getItem(draftKey(folder, path)) !== null;
-
 export class OpenJob {
   readonly path: string;
   readonly schema: Schema;
   readonly store: StoreApi<JobState>;
   /** The job's latest run had steps with these ids. */
   idsWithHistory: string[] = [];
+  /** Do work that waits for the server after any other such work, so that a save includes a rename just before it. */
+  readonly inTurn = oneAtATime();
   private readonly key: string;
-  private stored: string | null;
-  private queue: Promise<unknown> = Promise.resolve();
+  private stored: JobFile | null;
+  /** Each keystroke in a field is applied to this, so it is parsed only once. */
+  private beforeTyping: XmlDocument | null = null;
 
   static async open(folder: string, path: string, schema: Schema): Promise<OpenJob> {
     const key = draftKey(folder, path);
-    const stored =
-      storages()
-        .map((storage) => storage.getItem(key))
-        .find(Boolean) ?? null;
+    const stored = readDraft(key);
     // A draft outlives its file, which may have been deleted or be on another branch.
     const isGone = stored && (await api.revision({ path })).revision === null;
     return new OpenJob(key, path, schema, isGone ? null : await api.open({ path }), stored);
   }
 
-  private constructor(key: string, path: string, schema: Schema, file: JobFile | null, stored: string | null) {
-    [this.key, this.path, this.schema, this.stored] = [key, path, schema, stored];
+  private constructor(key: string, path: string, schema: Schema, file: JobFile | null, stored: JobFile | null) {
+    this.key = key;
+    this.path = path;
+    this.schema = schema;
+    this.stored = stored;
     const saved = file ?? { text: "", revision: "", positions: {} };
-    const draft: StoredDraft = stored ? JSON.parse(stored) : saved;
+    const draft = stored ?? saved;
     const isStale = draft.revision !== saved.revision && draft.text !== saved.text;
     let history = historyOf({ text: saved.text, positions: saved.positions, selected: [] });
     if (stored) history = recorded(history, { text: draft.text, positions: draft.positions });
@@ -102,28 +99,19 @@ export class OpenJob {
 
   private keepDraft(): void {
     const { text, positions } = this.present;
-    const draft: StoredDraft = { text, positions, revision: this.state.saved.revision };
-    const [earlier, stored] = [this.stored, isUnsaved(this.state) ? JSON.stringify(draft) : null];
-    let isAtRisk = false;
-    for (const storage of storages()) {
-      // A draft that another tab has stored meanwhile is not this one's to remove.
-      if (storage.getItem(this.key) === earlier) storage.removeItem(this.key);
-      try {
-        if (stored) storage.setItem(this.key, stored);
-      } catch {
-        isAtRisk = true;
-      }
-    }
-    this.stored = stored;
-    this.store.setState({ isAtRisk });
+    const draft = isUnsaved(this.state) ? { text, positions, revision: this.state.saved.revision } : null;
+    const isAtRisk = !replaceDraft(this.key, this.stored, draft);
+    this.stored = draft;
+    if (isAtRisk !== this.state.isAtRisk) this.store.setState({ isAtRisk });
   }
 
   /** Change the job's elements. `field` names the field that is being typed in, if any is. */
   edit(change: (document: XmlDocument) => XmlDocument, also: Partial<DraftState> = {}, field?: string): void {
     const { history, document } = this.state;
     const text = baseFor(history, field);
-    const base = text === document?.text ? document : parseXml(text);
+    const base = [document, this.beforeTyping].find((parsed) => parsed?.text === text) ?? parseXml(text);
     if (!base) throw new Error("The XML is malformed. Mend it first.");
+    this.beforeTyping = base;
     const result = change(base);
     this.update({ history: recorded(history, { ...also, text: result.text }, field) }, result);
   }
@@ -148,13 +136,6 @@ export class OpenJob {
     this.update({ history: redone(this.state.history) });
   }
 
-  /** Do work that waits for the server after any other such work, so that a save includes a rename just before it. */
-  inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.queue.then(work);
-    this.queue = result.catch(() => {});
-    return result;
-  }
-
   /** Write the draft. A file that has changed on disk is overwritten only if that is asked for. */
   save(overwrites = false): Promise<void> {
     const seen = overwrites ? this.state.conflict : null;
@@ -170,7 +151,7 @@ export class OpenJob {
         if (present.positions === positions) present.positions = saved.positions;
         this.update({ saved, conflict: null, history: { ...this.state.history, present } });
       } catch (error) {
-        if (error instanceof Refusal && error.status === CHANGED_ON_DISK) {
+        if (error instanceof ApiError && error.status === CHANGED_ON_DISK) {
           this.update({ conflict: await api.revision({ path: this.path }) });
         }
         throw error;

@@ -3,12 +3,13 @@
 import { type Arrow, arrowKey, type Point, type Positions } from "../../canvas/graph.ts";
 import { api, type StepSchema } from "../api.ts";
 import { parseXml, type XmlDocument } from "../xml/parse.ts";
+import { listOf } from "./fields.ts";
 import type { OpenJob } from "./OpenJob.ts";
 import {
   addStep,
   appendSteps,
   connect,
-  freeId,
+  freeIds,
   idsInUse,
   inputField,
   inputsOf,
@@ -16,6 +17,7 @@ import {
   removeArrows,
   removeSteps,
   stepsOf,
+  stepsWithKeys,
   type WrittenStep,
   withOnlyPasted,
 } from "./steps.ts";
@@ -29,8 +31,7 @@ export interface NewStep {
 
 export const NEW_STEP_TYPE = "application/x-eltmaestro-step";
 
-export const chosenSteps = ({ state, present }: OpenJob) =>
-  state.steps.filter((step) => present.selected.includes(step.key));
+export const chosenSteps = ({ state, present }: OpenJob) => stepsWithKeys(state.steps, present.selected);
 
 /** A step that was removed a moment ago still has a history, so its id is not given out again. */
 function takenIds(job: OpenJob): string[] {
@@ -47,18 +48,28 @@ export interface Placing {
 export function add(job: OpenJob, { tag, id: wanted, attributes }: NewStep, { beside, at }: Placing): void {
   const schema = job.schema.steps.find((step) => step.tag === tag);
   if (!schema) return;
-  const id = freeId(wanted ?? `${tag.replace(/[A-Z]/g, "_$&").toLowerCase()}_1`, takenIds(job));
-  const neighbours = job.state.steps.filter((step) => beside.includes(step.id) && step.id === step.key);
-  const joined = (document: XmlDocument, other: WrittenStep) => {
-    const steps = stepsOf(document, job.schema);
-    if (follows(schema, other.schema)) return connect(document, steps, other.id, id, false);
-    return schema.gives_rows && lacksInput(other) ? connect(document, steps, id, other.id, false) : document;
-  };
+  const id = freeIds(takenIds(job))(wanted ?? `${tag.replace(/[A-Z]/g, "_$&").toLowerCase()}_1`);
+  const neighbours = stepsWithKeys(job.state.steps, beside).filter((step) => step.id === step.key);
+  const earlier = neighbours.filter((step) => follows(schema, step.schema));
+  const later = neighbours.filter((step) => schema.gives_rows && !follows(schema, step.schema) && lacksInput(step));
+  const written = { id, ...attributes, ...arrowsFrom(earlier, schema) };
+
+  function withStep(document: XmlDocument): XmlDocument {
+    let result = addStep(document, tag, written);
+    for (const step of later) result = connect(result, stepsOf(result, job.schema), id, step.id, false);
+    return result;
+  }
   const placed = at && { positions: { ...at.others, [id]: at.point } };
-  job.edit((document) => neighbours.reduce(joined, addStep(document, tag, { id, ...attributes })), {
-    selected: [id],
-    ...placed,
-  });
+  job.edit(withStep, { selected: [id], ...placed });
+}
+
+/** Return the attribute that makes a new step follow these steps. A step with one input takes the last of them. */
+function arrowsFrom(earlier: WrittenStep[], added: StepSchema): Record<string, string> {
+  if (!earlier.length) return {};
+  const ids = earlier.map((step) => step.id);
+  const input = inputField(added);
+  if (!input) return { after: listOf(ids) };
+  return { from: listOf(input.holds === "step" ? ids.slice(-1) : ids) };
 }
 
 /** A new step takes the rows of the one beside it. If neither has to do with rows, it runs after that one. */
@@ -96,11 +107,9 @@ export function removeSelected(job: OpenJob): void {
 /** Return the chosen steps as XML, which can be pasted into another job or into a text editor. */
 export function copied(job: OpenJob): string {
   const { document } = job.state;
-  return document
-    ? chosenSteps(job)
-        .map((step) => markupOf(document, step))
-        .join("\n")
-    : "";
+  if (!document) return "";
+  const markups = chosenSteps(job).map((step) => markupOf(document, step));
+  return markups.join("\n");
 }
 
 export function paste(job: OpenJob, text: string): Promise<void> {
@@ -109,17 +118,13 @@ export function paste(job: OpenJob, text: string): Promise<void> {
     if (!alone) throw new Error("There are no steps to paste. Copy some, or their XML, first.");
     const pasted = stepsOf(alone, job.schema).map((step) => step.id);
     // A step that was cut comes back as itself, so only an id that is in the job at present has to change.
-    const present = new Set(idsInUse(job.state.steps));
-    const taken = [...takenIds(job), ...pasted];
-    const ids: Record<string, string> = {};
-    for (const id of pasted.filter((each) => each && present.has(each))) {
-      ids[id] = freeId(id, taken);
-      taken.push(ids[id]);
-    }
-    if (Object.keys(ids).length) {
-      alone =
-        parseXml((await api.renameSteps({ path: job.path, text: alone.text, ids, keeps_history: false })).text) ??
-        alone;
+    const present = new Set(idsInUse(job.state.steps).map((id) => id.toLowerCase()));
+    const clashing = pasted.filter((id) => id && present.has(id.toLowerCase()));
+    if (clashing.length) {
+      const freeId = freeIds([...takenIds(job), ...pasted]);
+      const ids = Object.fromEntries(clashing.map((id) => [id, freeId(id)]));
+      const { text } = await api.renameSteps({ path: job.path, text: alone.text, ids, keeps_history: false });
+      alone = parseXml(text) ?? alone;
     }
     const steps = stepsOf(alone, job.schema);
     const markups = steps.map((step) => markupOf(alone, step));

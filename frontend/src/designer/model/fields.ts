@@ -103,9 +103,13 @@ const nameOf = (match: RegExpMatchArray) => match[1]?.replaceAll('""', '"') ?? m
 
 export const namesIn = (list: string) => [...new Set([...list.matchAll(NAME)].map(nameOf))];
 
+const spelt = (name: string) => (/[\s,"()']/.test(name) ? `"${name.replaceAll('"', '""')}"` : name);
+
+export const listOf = (names: string[]) => names.map(spelt).join(" ");
+
 export function withName(list: string, name: string): string {
   if (namesIn(list).includes(name)) return list;
-  const written = /[\s,"()']/.test(name) ? `"${name.replaceAll('"', '""')}"` : name;
+  const written = spelt(name);
   const separator = /,\s?/.exec(list.replace(NAME, "x"))?.[0] ?? " ";
   return list.trim() ? list.replace(/[\s,]*$/, () => separator + written) : written;
 }

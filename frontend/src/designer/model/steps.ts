@@ -1,7 +1,7 @@
 /** These functions read the steps and arrows in a job's text, and add and remove them. */
 
 import type { Arrow, ArrowKind } from "../../canvas/graph.ts";
-import type { Schema, StepSchema } from "../api.ts";
+import type { ElementSchema, Schema, StepSchema } from "../api.ts";
 import { emptyElement, insertChildren, removeElement, setAttribute } from "../xml/edits.ts";
 import { attributeOf, parseXml, textOf, type XmlDocument, type XmlElement } from "../xml/parse.ts";
 import { changed, type ElementPath, elementAt, namesIn, withElement, withName, withoutName } from "./fields.ts";
@@ -16,7 +16,8 @@ export interface WrittenStep {
 }
 
 const STEPS: ElementPath = [{ tag: "steps", index: 0 }];
-export const ARROW_ATTRIBUTES = { rows: "from", after: "after", failure: "onFailure" } as const;
+const LONGEST_STEM = 90;
+const ARROW_ATTRIBUTES = { rows: "from", after: "after", failure: "onFailure" } as const;
 type WrittenKind = keyof typeof ARROW_ATTRIBUTES;
 
 const unknownStep = (tag: string): StepSchema => ({
@@ -29,7 +30,8 @@ const unknownStep = (tag: string): StepSchema => ({
 });
 
 export function stepsOf(document: XmlDocument, schema: Schema): WrittenStep[] {
-  const [keys, counts] = [new Set<string>(), new Map<string, number>()];
+  const keys = new Set<string>();
+  const counts = new Map<string, number>();
   return (elementAt(document, STEPS)?.children ?? []).map((element, number) => {
     const { tag } = element;
     const id = attributeOf(element, "id").trim();
@@ -42,11 +44,24 @@ export function stepsOf(document: XmlDocument, schema: Schema): WrittenStep[] {
   });
 }
 
+export function stepsWithKeys(steps: WrittenStep[], keys: string[]): WrittenStep[] {
+  const wanted = new Set(keys);
+  return steps.filter((step) => wanted.has(step.key));
+}
+
 export const settingOf = (document: XmlDocument, tag: string) =>
   textOf(document, elementAt(document, [{ tag, index: 0 }])).trim();
 
 export const inputsOf = (step: WrittenStep) => namesIn(attributeOf(step.element, "from"));
 export const inputField = (schema: StepSchema) => schema.fields.find((field) => field.name === "from");
+
+/** Return the schema of the step's repeated child that gives a name to a SQL expression, if it has one. */
+export function expressionsOf(step: WrittenStep): ElementSchema | undefined {
+  const isExpression = ({ fields }: ElementSchema) =>
+    fields.some(({ name, required }) => name === "name" && required) &&
+    fields.some(({ place, holds }) => place === "body" && holds === "sql");
+  return step.schema.fields.flatMap(({ many, element }) => (many && element ? [element] : [])).find(isExpression);
+}
 
 export function arrowsOf(steps: WrittenStep[]): Arrow[] {
   return steps.flatMap((step) =>
@@ -126,17 +141,25 @@ export const addStep = (document: XmlDocument, tag: string, attributes: Record<s
 export const idsInUse = (steps: WrittenStep[]) =>
   steps.flatMap((step) => [step.id, ...namesIn(attributeOf(step.element, "formerly"))]);
 
-/** Return `wanted` as an id, with a number if it is taken. SQL does not tell ids apart by their letter case. */
-export function freeId(wanted: string, taken: Iterable<string>): string {
-  const used = new Set([...taken].map((id) => id.toLowerCase()));
-  const id =
-    wanted
-      .replace(/[^\w-]+/g, "_")
-      .replace(/^[_-]+/, "")
-      .slice(0, 90) || "step_1";
-  let [free, number] = [id, 1];
-  while (used.has(free.toLowerCase())) free = `${id.replace(/_\d{1,3}$/, "")}_${++number}`;
-  return free;
+/**
+ * Return a function that turns a wanted name into an id that is free, with a number if need be, and gives none twice.
+ * SQL does not tell ids apart by their letter case.
+ */
+export function freeIds(taken: string[]): (wanted: string) => string {
+  const used = new Set(taken.map((id) => id.toLowerCase()));
+  const lastNumbers = new Map<string, number>();
+  return (wanted) => {
+    const valid = wanted.replace(/[^\w-]+/g, "_").replace(/^[_-]+/, "");
+    let id = valid.slice(0, LONGEST_STEM) || "step_1";
+    const stem = id.replace(/_\d{1,3}$/, "");
+    while (used.has(id.toLowerCase())) {
+      const number = (lastNumbers.get(stem) ?? 1) + 1;
+      lastNumbers.set(stem, number);
+      id = `${stem}_${number}`;
+    }
+    used.add(id.toLowerCase());
+    return id;
+  };
 }
 
 export const markupOf = ({ text }: XmlDocument, { element }: WrittenStep) => text.slice(element.from, element.to);

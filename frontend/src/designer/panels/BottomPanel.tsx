@@ -1,4 +1,5 @@
 import { type PointerEvent, useState } from "react";
+import { ErrorBoundary } from "../../shared/ErrorBoundary.tsx";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import type { Fault, RunView } from "../api.ts";
 import { type PanelName, useEditor, useJobState } from "../context.ts";
@@ -23,7 +24,8 @@ interface BottomPanelProps {
 
 export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPanelProps) {
   const { faults } = useEditor();
-  const [document, steps] = [useJobState((state) => state.document), useJobState((state) => state.steps)];
+  const document = useJobState((state) => state.document);
+  const steps = useJobState((state) => state.steps);
   const step = steps.find(({ key }) => key === chosen);
   const [height, setHeight] = useState(() => Math.round(innerHeight / 3));
 
@@ -63,7 +65,7 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
       </header>
       {panel && (
         <div className="panel" role="tabpanel" aria-label={panel}>
-          {content()}
+          <ErrorBoundary retryOn={[panel, chosen, document, run]}>{content()}</ErrorBoundary>
         </div>
       )}
     </section>

@@ -4,23 +4,15 @@ import { useState } from "react";
 import type { Column } from "../../report/report.ts";
 import { Icon } from "../../shared/Icon.tsx";
 import { matches } from "../../shared/words.ts";
-import type { ElementSchema } from "../api.ts";
+import type { ElementSchema, FieldSchema } from "../api.ts";
 import { catalog, sqlId, sqlName } from "../catalog.ts";
 import { useEditor } from "../context.ts";
 import { RowButtons, slotOf } from "../forms/ElementForm.tsx";
 import { ValueEditor } from "../forms/ValueEditor.tsx";
 import { addChild, childrenTagged, elementAt, writeSlot } from "../model/fields.ts";
-import { inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
+import { expressionsOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
 import { attempt } from "../notices.tsx";
 import { attributeOf, type XmlDocument } from "../xml/parse.ts";
-
-/** Return the schema of the step's repeated child that gives a name to a SQL expression, if it has one. */
-export function expressionsOf(step: WrittenStep): ElementSchema | undefined {
-  const isExpression = ({ fields }: ElementSchema) =>
-    fields.some(({ name, required }) => name === "name" && required) &&
-    fields.some(({ place, holds }) => place === "body" && holds === "sql");
-  return step.schema.fields.flatMap(({ many, element }) => (many && element ? [element] : [])).find(isExpression);
-}
 
 export function Columns({ document, step }: { document: XmlDocument; step: WrittenStep }) {
   const { job, columns } = useEditor();
@@ -90,7 +82,9 @@ export function Columns({ document, step }: { document: XmlDocument; step: Writt
 
 function ColumnList({ columns, onAdd }: { columns: Column[] | undefined; onAdd?: (column: Column) => void }) {
   if (!columns) return <p className="muted">The columns show once the step and its inputs have no fault.</p>;
-  return columns.map((column) => {
+  return columns.map((column, index) => {
+    // Two columns may have one name.
+    const key = `${index} ${column.name}`;
     const parts = (
       <>
         <code>{column.name}</code>
@@ -99,14 +93,14 @@ function ColumnList({ columns, onAdd }: { columns: Column[] | undefined; onAdd?:
     );
     if (!onAdd)
       return (
-        <div key={column.name} className="column">
+        <div key={key} className="column">
           {parts}
         </div>
       );
     return (
       <button
         type="button"
-        key={column.name}
+        key={key}
         className="column"
         aria-label={`Add ${column.name} to the output`}
         onClick={() => onAdd(column)}
@@ -129,8 +123,10 @@ function Expressions({ document, step, schema, output }: ExpressionsProps) {
   const { job } = useEditor();
   const written = childrenTagged(step.element, schema.tag).map((element) => attributeOf(element, "name"));
   const outputNamed = new Map(output.map((column) => [column.name.toLowerCase(), column]));
-  const others = output.filter(({ name }) => !written.some((own) => own.toLowerCase() === name.toLowerCase()));
-  const rank = ({ name, place }: { name: string; place: string }) => (name === "name" ? 0 : place === "body" ? 1 : 2);
+  const computed = new Set(written.map((name) => name.toLowerCase()));
+  const others = output.filter(({ name }) => !computed.has(name.toLowerCase()));
+  // A row has the name first, then the expression, and then the other fields.
+  const rank = ({ name, place }: FieldSchema) => (name === "name" ? 0 : place === "body" ? 1 : 2);
   const fields = schema.fields.toSorted((one, other) => rank(one) - rank(other));
   return (
     <>

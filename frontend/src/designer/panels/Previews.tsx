@@ -1,33 +1,24 @@
 /** These panels show the rows and the SQL of a step in the draft, as the next run would have them. */
 
-import { type ReactNode, useState } from "react";
+import { useState } from "react";
 import { Code } from "../../report/Code.tsx";
 import { IconButton } from "../../shared/Icon.tsx";
 import { counted } from "../../shared/words.ts";
+import { Awaited } from "../Awaited.tsx";
 import { api } from "../api.ts";
-import { type Answer, useAnswer } from "../asking.ts";
+import { useAnswer } from "../asking.ts";
 import { useEditor, useJobState } from "../context.ts";
+import { Grid } from "./Grid.tsx";
 
 const TYPING_PAUSE_MS = 700;
-const [FEW_ROWS, MOST_ROWS] = [100, 1000];
-const NUMERIC = /int|dec|num|double|float|real/i;
+const FEW_ROWS = 100;
+const MOST_ROWS = 1000;
 
 function useStepQuestion(step: string) {
   const { job, generation } = useEditor();
   const text = useJobState(({ history }) => history.present.text);
   const about = { path: job.path, text, step, now: null, conf: {} };
   return { about, question: JSON.stringify([about, generation]) };
-}
-
-export function Awaited<T>({ answer, children }: { answer: Answer<T>; children(value: T): ReactNode }) {
-  const { value, error, isWaiting } = answer;
-  return (
-    <div className="awaited" aria-busy={isWaiting}>
-      {error && <p className="notice failed">{error}</p>}
-      {value !== undefined && children(value)}
-      {value === undefined && !error && <p className="empty">Loading…</p>}
-    </div>
-  );
 }
 
 export function RowsPreview({ step }: { step: string }) {
@@ -41,55 +32,21 @@ export function RowsPreview({ step }: { step: string }) {
   );
   return (
     <Awaited answer={answer}>
-      {({ columns, rows, has_more }) => {
-        const classes = columns.map(({ type }) =>
-          NUMERIC.test(type) && !/interval|point|[[<]/i.test(type) ? "number" : "",
-        );
-        return (
-          <>
-            <div className="grid-scroll">
-              <table className="grid" aria-label={`Rows of ${step}`}>
-                <thead>
-                  <tr>
-                    {columns.map(({ name, type }, index) => (
-                      <th key={name} className={classes[index]}>
-                        {name}
-                        <small>{type}</small>
-                      </th>
-                    ))}
-                  </tr>
-                </thead>
-                <tbody>
-                  {rows.map((row, number) => (
-                    // biome-ignore lint/suspicious/noArrayIndexKey: Rows have no key but their number.
-                    <tr key={number}>
-                      {row.map((cell, index) => (
-                        <td
-                          key={columns[index]?.name}
-                          className={`${classes[index]} ${cell === null ? "null" : ""}`}
-                          title={cell ?? undefined}
-                        >
-                          {cell ?? "NULL"}
-                        </td>
-                      ))}
-                    </tr>
-                  ))}
-                </tbody>
-              </table>
-            </div>
-            <footer className="muted">
-              {has_more && "The first "}
-              {counted(rows.length, "row")}, as the next run would read them
-              {has_more && limit < MOST_ROWS && (
-                <button type="button" className="add" onClick={() => setLimit(MOST_ROWS)}>
-                  Show {MOST_ROWS.toLocaleString("en")}
-                </button>
-              )}
-              <IconButton icon="refresh-cw" label="Read the rows again" onClick={() => setRefreshes(refreshes + 1)} />
-            </footer>
-          </>
-        );
-      }}
+      {({ columns, rows, has_more }) => (
+        <>
+          <Grid label={`Rows of ${step}`} columns={columns} rows={rows} />
+          <footer className="muted">
+            {has_more && "The first "}
+            {counted(rows.length, "row")}, as the next run would read them
+            {has_more && limit < MOST_ROWS && (
+              <button type="button" className="add" onClick={() => setLimit(MOST_ROWS)}>
+                Show {MOST_ROWS.toLocaleString("en")}
+              </button>
+            )}
+            <IconButton icon="refresh-cw" label="Read the rows again" onClick={() => setRefreshes(refreshes + 1)} />
+          </footer>
+        </>
+      )}
     </Awaited>
   );
 }

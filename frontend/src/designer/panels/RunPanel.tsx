@@ -4,28 +4,25 @@ import { useState } from "react";
 import { allSteps } from "../../canvas/graph.ts";
 import { Log } from "../../report/Log.tsx";
 import { ReportView, Section } from "../../report/ReportView.tsx";
+import { Awaited } from "../Awaited.tsx";
 import { api, type RunView } from "../api.ts";
 import { useAnswer } from "../asking.ts";
 import { useEditor } from "../context.ts";
-import { Awaited } from "./Previews.tsx";
-
-export const toneOfRun = ({ is_live, status, message }: RunView) =>
-  is_live
-    ? "running"
-    : status?.includes("behind")
-      ? "warned"
-      : (status?.toLowerCase() ?? (message ? "failed" : "idle"));
-
-export function statusOfRun({ is_live, id, status, message }: RunView): string {
-  if (id === null) return is_live ? "Starting" : status ? "Stopped" : message && "Refused";
-  return `Run ${id} · ${status?.toLowerCase()}`;
-}
+import { statusOfRun, toneOfRun } from "../model/runs.ts";
 
 export function RunPanel({ run, step }: { run: RunView | undefined; step: string | undefined }) {
   if (!run || !statusOfRun(run)) return <p className="empty">The job has not run yet.</p>;
   const inRun = run.graph && allSteps(run.graph).find((found) => found.step.key === step)?.step;
   if (run.id !== null && inRun)
-    return <StepRun key={inRun.key} run={run} id={run.id} step={inRun.key} moment={inRun.state + inRun.result} />;
+    return (
+      <StepRun
+        key={`${run.id} ${inRun.key}`}
+        run={run}
+        id={run.id}
+        step={inRun.key}
+        moment={inRun.state + inRun.result}
+      />
+    );
   const lines = run.log;
   return (
     <div className="report run-log">

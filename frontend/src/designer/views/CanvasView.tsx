@@ -1,9 +1,10 @@
 /** This view edits the job on the canvas, with the keys and the clipboard that go with it. */
 
 import { useEffect, useMemo } from "react";
-import { Canvas, type Editing } from "../../canvas/Canvas.tsx";
+import { Canvas } from "../../canvas/Canvas.tsx";
+import type { Editing } from "../../canvas/Drawing.tsx";
 import type { Graph } from "../../canvas/graph.ts";
-import { copy } from "../../report/Code.tsx";
+import { copy } from "../../shared/clipboard.ts";
 import { IconButton } from "../../shared/Icon.tsx";
 import { useEditor, useJobState } from "../context.ts";
 import { add, copied, drawArrow, NEW_STEP_TYPE, paste, removeArrow, removeSelected } from "../model/commands.ts";
@@ -30,7 +31,8 @@ function listenForKeys(job: OpenJob): () => void {
             F2: () => document.querySelector<HTMLInputElement>(".step-id")?.select(),
             "/": () => document.getElementById(SEARCH_ID)?.focus(),
           };
-    const action = actions[event.key];
+    // Caps Lock turns a shortcut's letter into a capital.
+    const action = actions[event.key] ?? (event.shiftKey ? undefined : actions[event.key.toLowerCase()]);
     if (!action) return;
     event.preventDefault();
     void attempt(action);

@@ -6,13 +6,13 @@ import { EditorView, lineNumbers } from "@codemirror/view";
 import { useEffect, useRef, useState } from "react";
 import { Canvas } from "../../canvas/Canvas.tsx";
 import { allSteps } from "../../canvas/graph.ts";
+import { Awaited } from "../Awaited.tsx";
 import { api, type Comparison, type Schema } from "../api.ts";
 import { useAnswer } from "../asking.ts";
 import { useEditor, useJobState } from "../context.ts";
 import { basics } from "../forms/CodeEditor.tsx";
 import { isUnsaved } from "../model/OpenJob.ts";
 import { stepsOf } from "../model/steps.ts";
-import { Awaited } from "../panels/Previews.tsx";
 import { parseXml } from "../xml/parse.ts";
 
 export function CompareView() {
@@ -57,13 +57,8 @@ export function CompareView() {
   );
 }
 
-function Summary({
-  comparison: { graph, old_text, settings_changed },
-  text,
-}: {
-  comparison: Comparison;
-  text: string;
-}) {
+function Summary({ comparison, text }: { comparison: Comparison; text: string }) {
+  const { graph, old_text, settings_changed } = comparison;
   const changes = Map.groupBy(graph ? allSteps(graph) : [], ({ step }) => step.change);
   changes.delete(null);
   const isAlike = graph && !changes.size && !settings_changed;
@@ -82,17 +77,15 @@ function Summary({
   );
 }
 
-function SideBySide({
-  old,
-  draft,
-  step,
-  schema,
-}: {
+interface SideBySideProps {
   old: string;
   draft: string;
+  /** The texts scroll to the step with this key. */
   step: string | undefined;
   schema: Schema;
-}) {
+}
+
+function SideBySide({ old, draft, step, schema }: SideBySideProps) {
   const holder = useRef<HTMLDivElement>(null);
   const merge = useRef<MergeView>(null);
   useEffect(() => {
@@ -113,10 +106,12 @@ function SideBySide({
   }, [old, draft]);
 
   useEffect(() => {
+    if (!merge.current || !step) return;
+    const [outermost] = step.split(/[.[]/);
     // A removed step is only in the earlier version.
-    for (const side of merge.current && step ? [merge.current.b, merge.current.a] : []) {
+    for (const side of [merge.current.b, merge.current.a]) {
       const document = parseXml(side.state.doc.toString());
-      const found = document && stepsOf(document, schema).find(({ key }) => key === step?.split(".")[0]);
+      const found = document && stepsOf(document, schema).find(({ key }) => key === outermost);
       if (found) return side.dispatch({ effects: EditorView.scrollIntoView(found.element.from, { y: "center" }) });
     }
   }, [step, schema]);

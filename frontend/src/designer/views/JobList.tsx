@@ -1,15 +1,14 @@
-/** The designer opens on this list of the folder's jobs. Its dialogs create, copy and rename one. */
+/** The designer opens on this list of the folder's jobs. */
 
 import { useState } from "react";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import { counted, matches } from "../../shared/words.ts";
 import { goTo, linkTo } from "../address.ts";
 import { api, type Folder, type JobEntry, type Schema } from "../api.ts";
-import { useAnswer } from "../asking.ts";
-import { catalog } from "../catalog.ts";
-import { Dialog } from "../Dialog.tsx";
-import { hasStoredDraft } from "../model/OpenJob.ts";
-import { notify } from "../notices.tsx";
+import { CopyDialog, NewJobDialog, RenameDialog } from "../dialogs/JobDialogs.tsx";
+import { renameJob } from "../folder.ts";
+import { Logo } from "../Logo.tsx";
+import { hasStoredDraft } from "../model/drafts.ts";
 
 const MOST_LISTED = 200;
 
@@ -67,7 +66,7 @@ export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; 
               <span className="muted">{job.description || job.path}</span>
             </a>
             {hasStoredDraft(folder, job.path) && <span className="pill warned">unsaved edits</span>}
-            {job.tags.map((tag) => (
+            {[...new Set(job.tags)].map((tag) => (
               <span key={tag} className="chip">
                 {tag}
               </span>
@@ -97,107 +96,11 @@ export function JobList({ folder: { folder, jobs }, schema }: { folder: Folder; 
       {found.length > MOST_LISTED && <p className="empty">Search to see the other {found.length - MOST_LISTED}.</p>}
       {dialog?.kind === "new" && <NewJobDialog schema={schema} onClose={onClose} />}
       {dialog?.kind === "rename" && (
-        <RenameDialog name={dialog.job.name ?? ""} onRename={(name) => rename(dialog.job, name)} onClose={onClose} />
+        <RenameDialog name={dialog.job.name ?? ""} onName={(name) => rename(dialog.job, name)} onClose={onClose} />
       )}
       {dialog?.kind === "copy" && (
-        <Dialog
-          title={`Copy ${dialog.job.name}`}
-          action="Copy"
-          onSubmit={({ name = "" }) => copy(dialog.job, name)}
-          onClose={onClose}
-        >
-          <NameField value={`${dialog.job.name}_COPY`} />
-          <p className="muted">
-            The copy has no history and no schedule. It writes the same tables until you change them.
-          </p>
-        </Dialog>
+        <CopyDialog name={dialog.job.name ?? ""} onName={(name) => copy(dialog.job, name)} onClose={onClose} />
       )}
     </main>
-  );
-}
-
-export function Logo() {
-  return (
-    <svg className="logo" viewBox="0 0 24 24" aria-hidden="true">
-      {[0, 1, 2].map((bar) => (
-        <rect key={bar} x={4 + 3.5 * bar} y={5.5 + 5 * bar} width={9} height={3} rx={1.5} />
-      ))}
-    </svg>
-  );
-}
-
-function NameField({ value }: { value?: string }) {
-  return (
-    <label>
-      <span>Name</span>
-      <input name="name" defaultValue={value} required autoComplete="off" spellCheck={false} />
-    </label>
-  );
-}
-
-export const JOBS_CHANGED = "eltmaestro:jobs-changed";
-
-export async function renameJob(path: string, name: string, revision: string): Promise<string> {
-  const renamed = await api.rename({ path, name, revision });
-  dispatchEvent(new Event(JOBS_CHANGED));
-  if (renamed.mended.length) notify(`These jobs now use the new name too: ${renamed.mended.join(", ")}`, "complete");
-  return renamed.path;
-}
-
-export function RenameDialog({
-  name,
-  onRename,
-  onClose,
-}: {
-  name: string;
-  onRename(name: string): Promise<void>;
-  onClose(): void;
-}) {
-  return (
-    <Dialog title={`Rename ${name}`} action="Rename" onSubmit={({ name = "" }) => onRename(name)} onClose={onClose}>
-      <NameField value={name} />
-      <p className="muted">
-        The job keeps its history, and the jobs that name it are mended. Airflow will show a new DAG, which you must
-        unpause.
-      </p>
-    </Dialog>
-  );
-}
-
-function NewJobDialog({ schema, onClose }: { schema: Schema; onClose(): void }) {
-  const platforms = schema.head.fields.find(({ name }) => name === "jobType")?.choices ?? [];
-  const connections = useAnswer("", () => catalog.connections()).value ?? [];
-  const [platform, setPlatform] = useState("DUCKDB");
-  const own = connections.filter((connection) => connection.platform === platform);
-  const isEmbedded = own.some(({ id }) => id === null);
-
-  async function create({ name = "", connection }: Record<string, string>) {
-    goTo({ job: (await api.create({ name, platform, connection: connection || null })).path });
-  }
-
-  return (
-    <Dialog title="New job" action="Create" onSubmit={create} onClose={onClose}>
-      <NameField />
-      <label>
-        <span>Platform</span>
-        <select value={platform} onChange={(event) => setPlatform(event.target.value)}>
-          {platforms.map((code) => (
-            <option key={code}>{code}</option>
-          ))}
-        </select>
-      </label>
-      <label>
-        <span>Connection</span>
-        <input
-          key={platform}
-          name="connection"
-          list="connections"
-          defaultValue={isEmbedded ? "" : (own[0]?.id ?? "")}
-          placeholder={isEmbedded ? "The embedded database" : "The id of an Airflow connection"}
-          autoComplete="off"
-        />
-        <datalist id="connections">{own.map(({ id }) => id && <option key={id} value={id} />)}</datalist>
-      </label>
-    </Dialog>
   );
 }

@@ -7,6 +7,7 @@ import { useEffect, useRef } from "react";
 import { useEditor, useJobState } from "../context.ts";
 import { CodeEditor } from "../forms/CodeEditor.tsx";
 import { completionFor } from "../forms/completion.ts";
+import { chosenSteps } from "../model/commands.ts";
 import { faultText } from "../model/drawing.ts";
 
 const EXTENSIONS = [
@@ -28,7 +29,7 @@ export function XmlView({ wanted }: { wanted: { line: number } | undefined }) {
 
   useEffect(() => {
     const view = editor.current?.get();
-    const step = job.state.steps.find(({ key }) => job.present.selected.includes(key));
+    const [step] = chosenSteps(job);
     const anchor = view && wanted ? lineAt(view, wanted.line).from : (step?.element.from ?? 0);
     view?.dispatch({ selection: { anchor }, effects: EditorView.scrollIntoView(anchor, { y: "center" }) });
     view?.focus();

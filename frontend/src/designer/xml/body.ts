@@ -86,10 +86,14 @@ function linewise(old: string, wanted: string): TextChange[] {
   const [oldLines, newLines] = [old.split(/(?<=\n)/), wanted.split(/(?<=\n)/)];
   // `diff` compares characters, so each distinct line is given one of its own.
   const codes = new Map<string, string>();
-  const coded = (lines: string[]) =>
-    lines.map((line) => codes.get(line) ?? codes.set(line, String.fromCharCode(codes.size)).get(line)).join("");
-  const [oldCodes, newCodes] = [coded(oldLines), coded(newLines)];
+  function codeOf(line: string): string {
+    const code = codes.get(line) ?? String.fromCharCode(codes.size);
+    codes.set(line, code);
+    return code;
+  }
+  const [oldCodes, newCodes] = [oldLines.map(codeOf).join(""), newLines.map(codeOf).join("")];
   const whole = { fromA: 0, toA: oldLines.length, fromB: 0, toB: newLines.length };
+  // Codes from 0xd800 on are halves of characters, which `diff` would not part.
   const hunks = codes.size < 0xd800 ? diff(oldCodes, newCodes, { scanLimit: 2000 }) : [whole];
   return hunks.flatMap(({ fromA, toA, fromB, toB }) => {
     const start = oldLines.slice(0, fromA).join("").length;

@@ -1,5 +1,5 @@
-import { type ReactNode, useId, useState } from "react";
-import { messageOf } from "./notices.tsx";
+import { type ReactNode, useEffect, useId, useRef, useState } from "react";
+import { messageOf, notify } from "../notices.tsx";
 
 interface DialogProps {
   title: string;
@@ -10,26 +10,30 @@ interface DialogProps {
   children: ReactNode;
 }
 
-const showModal = (dialog: HTMLDialogElement | null) => void (dialog && !dialog.open && dialog.showModal());
-
 export function Dialog({ title, action, onSubmit, onClose, children }: DialogProps) {
   const heading = useId();
   const [error, setError] = useState("");
   const [isBusy, setBusy] = useState(false);
+  const dialog = useRef<HTMLDialogElement>(null);
+  useEffect(() => dialog.current?.showModal(), []);
+  // A dialog that is only removed would not give the focus back to the button that opened it.
+  const close = () => dialog.current?.close();
 
   async function submit(form: HTMLFormElement) {
     setBusy(true);
     try {
       await onSubmit(Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)])));
-      onClose();
+      close();
     } catch (refusal) {
-      setError(messageOf(refusal));
+      // The person may have closed the dialog while the server worked.
+      if (dialog.current) setError(messageOf(refusal));
+      else notify(messageOf(refusal));
       setBusy(false);
     }
   }
 
   return (
-    <dialog ref={showModal} onClose={onClose} aria-labelledby={heading}>
+    <dialog ref={dialog} onClose={onClose} aria-labelledby={heading}>
       <form
         onSubmit={(event) => {
           event.preventDefault();
@@ -44,7 +48,7 @@ export function Dialog({ title, action, onSubmit, onClose, children }: DialogPro
           </p>
         )}
         <footer>
-          <button type="button" onClick={onClose}>
+          <button type="button" onClick={close}>
             Cancel
           </button>
           <button type="submit" className="primary" disabled={isBusy}>

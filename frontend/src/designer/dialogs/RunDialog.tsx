@@ -1,10 +1,10 @@
 import { useState } from "react";
 import type { RunOptions } from "../api.ts";
 import { useEditor, useJobState } from "../context.ts";
-import { Dialog } from "../Dialog.tsx";
 import { childrenTagged } from "../model/fields.ts";
 import { settingOf } from "../model/steps.ts";
 import { attributeOf, textOf } from "../xml/parse.ts";
+import { Dialog } from "./Dialog.tsx";
 
 // No variable can have this name, so it cannot clash with one in the form.
 const CLOCK = "the clock";
@@ -65,7 +65,9 @@ export function RunDialog({ onRun, onClose, earlier }: RunDialogProps) {
 
 /** A day alone means its midnight. A browser's own field for both would send nothing until the time is filled in. */
 function TimeField({ name, label, note, value }: { name: string; label: string; note?: string; value: string }) {
-  const [[day = "", time = ""], setParts] = useState(value.split(" "));
+  const [firstDay = "", firstTime = ""] = value.split(" ");
+  const [day, setDay] = useState(firstDay);
+  const [time, setTime] = useState(firstTime);
   return (
     <label>
       <span>{label}</span>
@@ -76,13 +78,13 @@ function TimeField({ name, label, note, value }: { name: string; label: string; 
           value={day}
           required={Boolean(time)}
           max="9999-12-31"
-          onChange={(event) => setParts([event.target.value, time])}
+          onChange={(event) => setDay(event.target.value)}
         />
         <input
           type="time"
           aria-label={`Time of day of ${label}`}
           value={time}
-          onChange={(event) => setParts([day, event.target.value])}
+          onChange={(event) => setTime(event.target.value)}
         />
       </span>
       <input type="hidden" name={name} value={`${day} ${time}`.trim()} />

@@ -1,0 +1,54 @@
+/** This module keeps unsaved drafts in the browser, so that they survive a reload. */
+
+import type { JobFile } from "../api.ts";
+
+export const draftKey = (folder: string, path: string) => `eltmaestro draft ${folder}/${path}`;
+
+// The tab's own storage comes first, so that two tabs on one job each get their draft back.
+const STORAGES = ["sessionStorage", "localStorage"] as const;
+
+/** The browser has refused these drafts, so they last only as long as the page. */
+const refused = new Map<string, string>();
+
+export const hasDraftAtRisk = () => refused.size > 0;
+
+function storedUnder(key: string): string | null {
+  try {
+    return refused.get(key) ?? sessionStorage.getItem(key) ?? localStorage.getItem(key);
+  } catch {
+    // A browser that blocks a site's data throws as soon as its storage is named.
+    return null;
+  }
+}
+
+/** Return the stored draft, with the revision of the file that it began from. A damaged one counts as none. */
+export function readDraft(key: string): JobFile | null {
+  try {
+    const { text, positions, revision } = JSON.parse(storedUnder(key) ?? "{}");
+    return typeof text === "string" ? { text, positions: positions ?? {}, revision } : null;
+  } catch {
+    return null;
+  }
+}
+
+export const hasStoredDraft = (folder: string, path: string) => readDraft(draftKey(folder, path)) !== null;
+
+const serialised = (draft: JobFile | null) =>
+  draft && JSON.stringify({ text: draft.text, positions: draft.positions, revision: draft.revision });
+
+/** Store `draft` in place of `earlier`, or nothing if it is null. Return false if the browser refuses it. */
+export function replaceDraft(key: string, earlier: JobFile | null, draft: JobFile | null): boolean {
+  const [old, fresh] = [serialised(earlier), serialised(draft)];
+  refused.delete(key);
+  for (const name of STORAGES) {
+    try {
+      const storage = globalThis[name];
+      // A draft that another tab has stored meanwhile is not this one's to remove.
+      if (storage.getItem(key) === old) storage.removeItem(key);
+      if (fresh) storage.setItem(key, fresh);
+    } catch {
+      if (fresh) refused.set(key, fresh);
+    }
+  }
+  return !refused.has(key);
+}
