@@ -1,4 +1,4 @@
-"""Keeps a copy of a job's file from running without a scheduler. In Airflow, `folder` makes no DAG of one."""
+"""Keep a copy of a job's file from running without a scheduler. In Airflow, `folder` makes no DAG of one."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, Response
 from starlette.exceptions import HTTPException
 
-from eltmaestro_provider.designer import catalog, drafts, forms, jobs, renaming, runs, versions
+from eltmaestro_provider.designer import catalog, checks, forms, jobs, previews, renaming, runs, versions
 from eltmaestro_provider.designer.folder import ChangedOnDisk, JobFolder
 from eltmaestro_provider.designer.guard import API, RequestGuard, refusal
 from eltmaestro_provider.errors import EltError
@@ -53,10 +53,11 @@ def require_bundle() -> None:
 def create_app(root: Path, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.folder = JobFolder(root.resolve())
+    app.state.runs = runs.DesignerRuns()
     app.add_middleware(RequestGuard, token=token)
     for kind in (EltError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)
-    for module in (catalog, drafts, forms, jobs, renaming, runs, versions):
+    for module in (jobs, forms, catalog, checks, previews, renaming, versions, runs):
         app.include_router(module.router, prefix=API)
 
     @app.get("/")

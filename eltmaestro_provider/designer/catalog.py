@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import methodcaller
 
+import sqlglot
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from eltmaestro_provider.designer.folder import InFolder, JobFolder
-from eltmaestro_provider.designer.words import PlatformWords, words_of
-from eltmaestro_provider.elements.fields import Placement, fields_by_place
-from eltmaestro_provider.elements.kinds import Holds
-from eltmaestro_provider.elements.node import descendants, parse_xml
+from eltmaestro_provider.designer.folder import InFolder
+from eltmaestro_provider.designer.summaries import summaries_in
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.browsing import KnownConnection, embedded_platform, known_connections, look_into
 from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.loader import load_setup
-from eltmaestro_provider.job.reference import listed_steps
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.job.variable_scopes import resolve_attribute, stand_in_resolver
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.base.source import Source
 from eltmaestro_provider.platforms.registry import platform_named
-from eltmaestro_provider.project.discovery import job_files
 from eltmaestro_provider.project.generating.markup import table_text, without_variables
 from eltmaestro_provider.sql.dialect import Dialect
+from eltmaestro_provider.sql.reserved_words import reserved_words
 from eltmaestro_provider.variables.in_text import display_value
 from eltmaestro_provider.variables.resolver import Resolver, Text
 from eltmaestro_provider.variables.scope import Scope, Value
@@ -37,6 +36,25 @@ router = APIRouter(prefix="/catalog")
 
 MAX_NAME_LENGTH = 1000
 _CONNECTION_ID = re.compile(r"[\w.-]{1,250}")
+WORDS_SECONDS = 3.0
+"""The editor can do without the database's own list, so it does not wait as long as the table browser does."""
+_DETAIL_LENGTH = 80
+_PUBLIC_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+# Every platform has these. Some are grammar, and so are in no catalog.
+_STANDARD = {
+    **dict.fromkeys(("abs", "exp", "floor", "sign", "sqrt"), "(number)"),
+    **dict.fromkeys(("avg", "count", "max", "min", "sum"), "(value)"),
+    **dict.fromkeys(("coalesce", "greatest", "least"), "(value, ...)"),
+    **dict.fromkeys(("dense_rank", "rank", "row_number"), "() over (...)"),
+    **dict.fromkeys(("first_value", "lag", "last_value", "lead"), "(value) over (...)"),
+    **dict.fromkeys(("lower", "ltrim", "rtrim", "trim", "upper"), "(text)"),
+    "cast": "(value as type)",
+    "nullif": "(value, other)",
+    "power": "(number, exponent)",
+    "replace": "(text, old, new)",
+    "round": "(number, digits)",
+    "substring": "(text, start, length)",
+}
 
 
 class OnConnection(BaseModel):
@@ -67,25 +85,24 @@ class ColumnEntry:
     type: str
 
 
+@dataclass(frozen=True)
+class FunctionEntry:
+    name: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class PlatformWords:
+    functions: list[FunctionEntry]
+    quotes: str
+    folds: str | None
+    reserved: list[str]
+
+
 @router.post("/connections")
 def connections(folder: InFolder) -> list[KnownConnection]:
-    return known_connections(read_site(), set(filter(_CONNECTION_ID.fullmatch, _named_connections(folder))))
-
-
-def _named_connections(folder: JobFolder) -> Iterator[str]:
-    attributes = {
-        name
-        for step in listed_steps()
-        for name, spec in fields_by_place(step, Placement.ATTRIBUTE).items()
-        if spec.kind.holds is Holds.CONNECTION
-    }
-    for path in job_files(folder.root):
-        name = path.relative_to(folder.root).as_posix()
-        with suppress(EltError):  # A job that cannot be read must not hide the others' connections.
-            for node in descendants(parse_xml(folder.read(name), name)):
-                yield from (node.attributes[each].strip() for each in attributes & node.attributes.keys())
-                if node.tag == "platformID":
-                    yield node.text.strip()
+    named = {conn_id for job in summaries_in(folder).values() for conn_id in job.connections}
+    return known_connections(read_site(), filter(_CONNECTION_ID.fullmatch, named))
 
 
 @router.post("/schemas")
@@ -145,4 +162,33 @@ def _any_job(site: Site, dialect: Dialect) -> Resolver:
 
 @router.post("/words")
 def words(on: OfPlatform) -> PlatformWords:
-    return words_of(platform_named(on.platform), on.connection)
+    platform = platform_named(on.platform)
+    listed: list[tuple[str, str]] = []
+    with suppress(EltError):
+        listed = look_into(read_site(), on.connection, methodcaller("functions"), platform, WORDS_SECONDS)
+    return PlatformWords(
+        functions=_entries(listed or _known_to_sqlglot(platform)),
+        quotes=platform.quote("x").replace("x", ""),
+        folds={"AB": "upper", "ab": "lower"}.get(platform.fold("Ab")),
+        reserved=sorted(reserved_words(platform)),
+    )
+
+
+def _known_to_sqlglot(platform: Platform) -> list[tuple[str, str]]:
+    """Each dialect's parser also reads the functions of all other databases, so only those it declares are taken."""
+    parser, base = sqlglot.Dialect.get_or_raise(platform.dialect).parser_class, sqlglot.Parser
+    names = [name for name, builder in parser.FUNCTIONS.items() if base.FUNCTIONS.get(name) != builder]
+    names += parser.FUNCTION_PARSERS.keys() - base.FUNCTION_PARSERS.keys()
+    return [(name.lower(), "") for name in names]
+
+
+def _entries(signatures: Iterable[tuple[str, str]]) -> list[FunctionEntry]:
+    """Of a function's overloads, the one with the shortest signature is shown."""
+    by_name: dict[str, str] = {}
+    for name, signature in sorted(signatures, key=lambda pair: (not pair[1], len(pair[1]), pair[1])):
+        if _PUBLIC_NAME.fullmatch(name) and name.lower() not in _STANDARD:
+            by_name.setdefault(name, signature)
+    return [
+        FunctionEntry(name, textwrap.shorten(signature, _DETAIL_LENGTH, placeholder=" ..."))
+        for name, signature in sorted((by_name | _STANDARD).items())
+    ]

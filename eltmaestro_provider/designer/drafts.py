@@ -1,204 +1,224 @@
-"""These routes check a draft, map its columns, and preview its steps. None of them changes a warehouse.
+"""A `DraftJob` reads a draft for one request, as far as its faults allow.
 
-A job under construction is nearly always faulty, so all but `check` work on its sound part.
+It keeps nothing, so the next request sees every file as it is then. The page asks again after every edit, and drops
+each request that a later edit outdates. The work of a dropped request is cancelled.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import asyncio
+import os
+import sys
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+from zoneinfo import ZoneInfo
 
-from fastapi import APIRouter
-from pydantic import Field
+from fastapi import Depends, Request
 
-from eltmaestro_provider.designer.draft_checks import DraftVariable, check_draft, folder_faults, variables_of
-from eltmaestro_provider.designer.draft_faults import DraftFault, FaultPlacer
-from eltmaestro_provider.designer.draft_job import DraftJob
-from eltmaestro_provider.designer.draft_work import WhileAwaited, in_turn
-from eltmaestro_provider.designer.folder import Draft, InFolder
-from eltmaestro_provider.elements.fields import body_field
-from eltmaestro_provider.elements.kinds import Holds
-from eltmaestro_provider.elements.node import descendants
-from eltmaestro_provider.errors import EltError, collected, suggest
-from eltmaestro_provider.job.checks import Findings
+from eltmaestro_provider.cancellation import Cancellation, Stopped
+from eltmaestro_provider.dags.local_run import hook_for
+from eltmaestro_provider.designer.folder import Draft, JobFolder
+from eltmaestro_provider.designer.summaries import summaries_in
+from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.hooks.browsing import LOCK_SECONDS
+from eltmaestro_provider.hooks.platform import PlatformHook
+from eltmaestro_provider.hooks.secrets import SECRETS
+from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.job.checks import ConnectionNeed
+from eltmaestro_provider.job.files import JobFiles
 from eltmaestro_provider.job.model import Job, StepPath
-from eltmaestro_provider.job.sound_part import SoundPart
-from eltmaestro_provider.job.tables.task_tree import tasks_of
+from eltmaestro_provider.job.plan import Plan
+from eltmaestro_provider.job.site import Site
+from eltmaestro_provider.job.sound_part import SoundPart, load_sound_part
+from eltmaestro_provider.platforms.base.database import Database
+from eltmaestro_provider.platforms.base.platform import Platform
+from eltmaestro_provider.platforms.base.refusals import FileInUse
+from eltmaestro_provider.platforms.base.session import Session
+from eltmaestro_provider.platforms.base.source import Source
 from eltmaestro_provider.run.host import Host
-from eltmaestro_provider.run.mapping import JobMapper, Unreachable
 from eltmaestro_provider.run.preview import Preview
-from eltmaestro_provider.run.step_preview import first_rows, step_query
-from eltmaestro_provider.run.tasks.execution import masking_errors
-from eltmaestro_provider.steps.base.registry import all_steps
-from eltmaestro_provider.steps.base.row_step import RowStep
-from eltmaestro_provider.steps.base.step import Step
-from eltmaestro_provider.steps.for_each import ForEach
-from eltmaestro_provider.steps.set_variable import SetVariable, VariableSource
-from eltmaestro_provider.ui.diagram import Diagram, diagram_of
-from eltmaestro_provider.windows.names import OVERRIDABLE
+from eltmaestro_provider.secrets.masking import Secrets
+from eltmaestro_provider.variables.scope import UnknownVariable
 
-MAX_ROWS = 1000
-LONGEST_CELL = 500
-# A cell is masked before it is cut, with enough of its rest to show a secret that the cut would split.
-_MASKED_LENGTH = 2 * LONGEST_CELL
-
-router = APIRouter()
-
-
-class DraftStep(Draft):
-    step: str
-    now: str | None = None
-    conf: dict[str, str] = Field(default_factory=dict)
-
-
-class RowsWanted(DraftStep):
-    limit: int
+_MOST_PARENTS = 10
+_CANCEL_AGAIN_SECONDS = 0.5
+# Some file systems round a file's time down by up to this much.
+_TIME_GRAIN_SECONDS = 2
+_FORGETTING = threading.Lock()
+_forgotten_at: dict[Path, float] = {}
 
 
 @dataclass(frozen=True)
-class StepColumn:
-    name: str
-    type: str
+class DraftPart:
+    """This is the draft's sound part or, if the draft needs a parent's variables, that of the parent."""
+
+    top: SoundPart
+    path: StepPath = ()
+    """These steps lead from the top job down to the draft."""
+
+    @property
+    def job(self) -> Job:
+        return self.top.job.descendant(self.path)
+
+    @property
+    def unknown_variables(self) -> int:
+        """Count those of the draft and its children, and not those in the rest of a parent."""
+        call = self.job.caller and self.job.caller.step.where
+        own = (fault for fault in self.top.faults if not call or any(place is call for place in fault.trail))
+        return sum(isinstance(fault, UnknownVariable) for fault in own)
 
 
-@dataclass
-class CheckResult:
-    faults: list[DraftFault] = field(default_factory=list)
-    graph: Diagram | None = None
-    variables: list[DraftVariable] = field(default_factory=list)
-    overrides: list[str] = field(default_factory=list)
+class DraftJob:
+    def __init__(self, folder: JobFolder, given: Draft, cancellation: Cancellation) -> None:
+        self.folder, self.given, self.cancellation = folder, given, cancellation
+        self.path = folder.job_path(given.path)
+        # Each half-typed value of a secret variable is a secret too. Kept, they would be masked in all later answers.
+        self.secrets = Secrets(mask_others=SECRETS.mask)
+        _forget_edited_modules(folder.root)
+
+    @cached_property
+    def site(self) -> Site:
+        return replace(read_site(), lock_wait_seconds=LOCK_SECONDS)
+
+    @cached_property
+    def airflow(self) -> PlatformHook:
+        return _DraftHook(self.site)
+
+    @cached_property
+    def files(self) -> JobFiles:
+        return self.folder.files_of(self.given)
+
+    @cached_property
+    def part(self) -> DraftPart:
+        """A job that uses unknown variables is read under the parent that defines the most of them."""
+        best = DraftPart(load_sound_part(self.path, self.site, self.files, self.airflow))
+        for call in self._calls() if best.unknown_variables else ():
+            if call.unknown_variables < best.unknown_variables:
+                best = call
+            if not best.unknown_variables:
+                break
+        return best
+
+    def _calls(self) -> Iterator[DraftPart]:
+        """Yield the draft as each step of another job would call it."""
+        for parent in self._likely_parents()[:_MOST_PARENTS]:
+            self.cancellation.check()
+            with suppress(EltError):  # The parent's own check reports why it cannot be read.
+                files = self.folder.saved_files(self.folder.name_of(parent))
+                files.add(own := os.path.relpath(self.path, parent.parent), self.files.read(self.path.name))
+                top = load_sound_part(parent, self.site, files, self.airflow)
+                calls = (path for path, job in top.job.tree() if files.shown(job.file) == files.shown(own))
+                yield from (DraftPart(top, path) for path in calls)
+
+    def _likely_parents(self) -> list[Path]:
+        """Return the files that seem to run this one, directly or not. Only file names are compared, to be quick."""
+        called = {path: job.called_files for path, job in summaries_in(self.folder).items() if path != self.path}
+        by_variable = [path for path, names in called.items() if any("$" in name for name in names)]
+        found = [self.path]
+        for child in found:
+            found += [path for path, names in called.items() if child.name in names and path not in found]
+        return [*found[1:], *(path for path in by_variable if path not in found)]
+
+    @contextmanager
+    def preview(
+        self, job: Job, now: str | None = None, conf: Mapping[str, str] | None = None
+    ) -> Iterator[tuple[Host, Preview]]:
+        """Give the job's next run as it would be. The ledger is closed with the block."""
+        # The hook needs a DAG only for Jinja's `dag` and `params`, so it gets one without tasks or a schedule.
+        head = replace(job.head, schedule=None, alerts=())
+        bare = replace(job, head=head, steps=(), plan=Plan({}), children={}, memo={})
+        with hook_for(bare, now, conf) as hook:
+            hook.host = replace(hook.host, site=self.site, connections=self.airflow, secrets=self.secrets)
+            yield hook.host, hook.preview(job)
 
 
-@dataclass(frozen=True)
-class MappingResult:
-    faults: list[DraftFault]
-    columns: dict[str, list[StepColumn]]
+class _DraftHook(PlatformHook):
+    """The usual message about a file in use names a setting that the designer's short wait does not heed."""
 
+    def open(
+        self,
+        conn_id: str | None,
+        platform: Platform,
+        zone: ZoneInfo,
+        cancellation: Cancellation,
+        only_looks: bool = False,
+    ) -> Session:
+        if conn_id:  # The job may name a connection of another type, which its platform's driver could not use.
+            self.check(ConnectionNeed(conn_id, None, platform))
+        with _explaining_use(conn_id):
+            return super().open(conn_id, platform, zone, cancellation, only_looks=True)
 
-@dataclass(frozen=True)
-class PreviewedRows:
-    columns: list[StepColumn]
-    rows: list[list[str | None]]
-    has_more: bool
-
-
-@dataclass(frozen=True)
-class PreviewedSql:
-    text: str
-    language: Literal["sql", "shell"]
-
-
-@router.post("/check")
-def check(given: Draft, folder: InFolder, cancellation: WhileAwaited) -> CheckResult:
-    draft, result, findings = DraftJob(folder, given, cancellation), CheckResult(), Findings(None, (), ())
-    found: list[EltError] = []
-    with in_turn(("check", draft.path), cancellation):
-        with collected(found), masking_errors(draft.secrets):
-            findings = check_draft(draft)
-            result.graph = diagram_of(findings.job) if findings.job else None
-        cancellation.check()
-        with collected([]), masking_errors(draft.secrets):  # What keeps these from being known is among the faults.
-            job = findings.job or draft.part.job
-            found += folder_faults(draft, findings, job)
-            result.variables = variables_of(draft, job)
-            result.overrides = [name for name in OVERRIDABLE if name in tasks_of(job).uses(()).names]
-        result.faults = FaultPlacer(draft, findings.job).placed((*findings.faults, *findings.cautions, *found))
-    return result
-
-
-@router.post("/mapping")
-def mapping(given: Draft, folder: InFolder, cancellation: WhileAwaited) -> MappingResult:
-    draft = DraftJob(folder, given, cancellation)
-    with in_turn(("mapping", draft.path), cancellation), suppress(EltError), masking_errors(draft.secrets):
-        return _mapped(draft)
-    return MappingResult([], {})  # The job cannot be read at all, and `check` says why.
-
-
-def _mapped(draft: DraftJob) -> MappingResult:
-    part, placer = draft.part, FaultPlacer(draft, draft.part.job)
-    found: list[EltError] = []
-    columns = {}
-    with collected(found), masking_errors(draft.secrets), draft.preview(part.top.job) as (host, preview):
-        with JobMapper(host, preview, draft.cancellation, _left_out_actions(part.top)) as mapper:
-            mapper.map_tasks()
-            mapper.map_other_steps(part.path)
-        findings = mapper.mapping.findings
-        found += (each for each in findings if not part.path or isinstance(each, Unreachable) or placer.is_own(each))
-        for path, described in mapper.mapping.columns.items():
-            if path[:-1] == part.path:
-                columns[path[-1]] = [StepColumn(draft.secrets.mask(each.name), each.type) for each in described]
-    checked = {fault.cause for fault in part.top.faults}
-    fresh = Findings.of(None, [each for each in found if each.cause not in checked])
-    return MappingResult(placer.placed((*fresh.faults, *fresh.cautions)), columns)
-
-
-def _left_out_actions(part: SoundPart) -> list[str]:
-    """Return the texts of the actions that are left out. Any table that they name may exist when they are mended."""
-    row_tags = {tag for tag, step in all_steps().items() if issubclass(step, RowStep)}
-    actions = (missing.node for missing in part.left_out.values() if missing.node.tag not in row_tags)
-    nodes = (node for action in actions for node in descendants(action))
-    return [text for node in nodes for text in (node.text, node.attributes.get("table", "")) if text]
-
-
-@router.post("/preview/rows")
-def preview_rows(given: RowsWanted, folder: InFolder, cancellation: WhileAwaited) -> PreviewedRows:
-    if not 1 <= given.limit <= MAX_ROWS:
-        raise EltError(f"a preview cannot show {given.limit} rows", f"ask for 1 to {MAX_ROWS:,}")
-    draft = DraftJob(folder, given, cancellation)
-
-    @cache
-    def cell(text: str) -> str:
-        masked = draft.secrets.mask(text)
-        return masked[:LONGEST_CELL] + "…" if len(masked) > LONGEST_CELL or len(text) == _MASKED_LENGTH else masked
-
-    with _previewing(draft, given) as (host, preview, path):
-        first = first_rows(host, preview, ".".join(path), given.limit, cancellation)
-        rows = []
-        for row in first.rows:
-            cancellation.check()
-            rows.append([text and cell(text[:_MASKED_LENGTH]) for text in row])
-    return PreviewedRows([StepColumn(cell(each.name), each.type) for each in first.columns], rows, first.has_more)
-
-
-@router.post("/preview/sql")
-def preview_sql(given: DraftStep, folder: InFolder, cancellation: WhileAwaited) -> PreviewedSql:
-    draft = DraftJob(folder, given, cancellation)
-    with _previewing(draft, given) as (host, preview, path):
-        step = _steps_of(preview.tasks.top)[path]
-        if isinstance(step, RowStep):
-            return PreviewedSql(draft.secrets.mask(step_query(host, preview, ".".join(path), cancellation)), "sql")
-        if _is_command(step):
-            return PreviewedSql(draft.secrets.mask(preview.script(path, comment="#")), "shell")
-        return PreviewedSql(draft.secrets.mask(preview.script(path)), "sql")
+    def open_source(self, conn_id: str | None, dialect: Database, zone: ZoneInfo, cancellation: Cancellation) -> Source:
+        with _explaining_use(conn_id):
+            return super().open_source(conn_id, dialect, zone, cancellation)
 
 
 @contextmanager
-def _previewing(draft: DraftJob, given: DraftStep) -> Iterator[tuple[Host, Preview, StepPath]]:
-    """Give the path of the wanted step, in a preview of the sound part. Word any error for the page."""
+def _explaining_use(conn_id: str | None) -> Iterator[None]:
     try:
-        with masking_errors(draft.secrets):
-            part = draft.part
-            path = (*part.path, *given.step.split("."))
-            part.top.require(path, len(part.path))
-            if path not in _steps_of(part.top.job):
-                known = map(".".join, _steps_of(part.job))
-                raise EltError(f"the job has no step {given.step[:200]}", suggest(given.step, known))
-            draft.cancellation.check()
-            with draft.preview(part.top.job, given.now, given.conf) as (host, preview):
-                yield host, preview, path
-    except EltError as error:
-        raise FaultPlacer(draft, None).refusal(error) from None
+        yield
+    except FileInUse:
+        database = f"the database file of connection {conn_id!r}" if conn_id else "the embedded database"
+        raise FileInUse(f"{database} is in use by a run or another program", "try again when that has ended") from None
 
 
-def _steps_of(top: Job) -> dict[StepPath, Step]:
-    return {(*path, step.id): step for path, job in top.tree() for step in job.steps}
+async def _cancel_on_disconnect(request: Request, cancellation: Cancellation) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    # A database ignores an interrupt that comes just before its query, so this repeats until the route has ended.
+    while True:
+        await asyncio.to_thread(cancellation.cancel, Stopped("the page no longer waits for the answer"))
+        await asyncio.sleep(_CANCEL_AGAIN_SECONDS)
 
 
-def _is_command(step: Step) -> bool:
-    if isinstance(step, SetVariable):
-        return step.type is VariableSource.SHELL
-    text = body_field(type(step.work if isinstance(step, ForEach) else step))
-    return text is not None and text.kind.holds is Holds.SHELL
+async def _cancellation(request: Request) -> AsyncIterator[Cancellation]:
+    cancellation = Cancellation()
+    watcher = asyncio.create_task(_cancel_on_disconnect(request, cancellation))
+    try:
+        yield cancellation
+    finally:
+        watcher.cancel()
+        cancellation.cancel()  # A server that is shutting down leaves a route while its thread still works.
+
+
+WhileAwaited = Annotated[Cancellation, Depends(_cancellation)]
+"""This is cancelled when the page drops the request."""
+
+
+def _forget_edited_modules(root: Path) -> None:
+    """An Easy SQL script's Python may import its neighbours, which Python would keep for as long as it runs.
+
+    If one of them has been edited, all are forgotten, since any may hold names from the edited one.
+    """
+    with _FORGETTING:
+        files = _modules_in(root)
+        since = _forgotten_at.get(root, 0.0) - _TIME_GRAIN_SECONDS
+        if not files or any(_has_changed(file, since) for file in files.values()):
+            _forgotten_at[root] = time.time()
+            for name in files:
+                sys.modules.pop(name, None)
+
+
+def _modules_in(root: Path) -> dict[str, str]:
+    """Return the file of each module by its name. The folder may also hold this package, or a virtual environment."""
+    inside = os.path.join(root, "")  # noqa: PTH118  # Texts are compared, as there are thousands of modules.
+    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+    others = tuple(folder + os.sep for folder in installed if folder.startswith(inside))
+    # `vars` does not wake a module that imports its parts on demand.
+    modules = ((name, vars(module)) for name, module in sys.modules.copy().items() if type(module) is ModuleType)
+    files = ((name, str(values.get("__file__"))) for name, values in modules)
+    return {name: file for name, file in files if file.startswith(inside) and not file.startswith(others)}
+
+
+def _has_changed(file: str, since: float) -> bool:
+    try:
+        return Path(file).stat().st_ctime >= since
+    except OSError:
+        return True

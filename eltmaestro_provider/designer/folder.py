@@ -16,10 +16,12 @@ from typing import Annotated
 from fastapi import Depends, Request
 from pydantic import BaseModel
 
-from eltmaestro_provider.designer.file_text import editable_text, edited_content
+from eltmaestro_provider.designer.file_text import edited_content
 from eltmaestro_provider.errors import EltError, Location, PastLimit, printable
+from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.files import MAX_FILE_BYTES, JobFiles, read_bytes
 from eltmaestro_provider.project.authoring.file_access import FileWrite, write_all
+from eltmaestro_provider.project.authoring.folder_files import FolderFiles
 from eltmaestro_provider.project.discovery import job_files
 from eltmaestro_provider.project.layout_file import (
     LAYOUT_SUFFIX,
@@ -67,6 +69,15 @@ class JobFolder:
         name = str(path).removeprefix(str(self.root))
         return not _UNUSABLE.search(name) and _real(path).is_relative_to(self.root)
 
+    def require_readable(self, start: Path, name: str) -> None:
+        """Refuse a file that is outside the folder. `name` is its path from `start`."""
+        path = start / name
+        if not self.holds(path):
+            cause = f"{printable(name)} is outside {self.root}, which the designer was opened on"
+            raise EltError(cause, "move it there, or run eltmaestro design on a folder that holds both files")
+        if os.path.lexists(path) and not is_file(path):  # Opening a pipe would wait for ever.
+            raise EltError(f"{printable(name)} is not a regular file", "remove it, or choose another name")
+
     def _may_edit(self, path: Path, suffix: str) -> bool:
         """A link must lead to a file of its own kind, or a save could overwrite any other file of the folder."""
         return (
@@ -84,18 +95,27 @@ class JobFolder:
             raise EltError(cause, "name an .xml file that is not hidden, and that no link takes out of that folder")
         return self.root / written
 
+    def name_of(self, path: Path) -> str:
+        """This is the reverse of `job_path`."""
+        return path.relative_to(self.root).as_posix()
+
     def job_paths(self) -> list[Path]:
         """Return the folder's job files, broken ones included."""
-        return job_files(self.root, lambda path: self._may_edit(path, ".xml") and _is_file(path))
+        return job_files(self.root, lambda path: self._may_edit(path, ".xml") and is_file(path))
 
     def read(self, name: str) -> bytes:
         path = self.job_path(name)
-        if os.path.lexists(path) and not _is_file(path):  # Opening a pipe would wait for ever.
-            raise EltError(f"{name} is not a regular file", "remove it, or choose another name")
+        self.require_readable(self.root, name)
         return read_bytes(path, name)
 
     def read_if_present(self, name: str) -> bytes | None:
         return self.read(name) if os.path.lexists(_real(self.job_path(name))) else None
+
+    def read_revision(self, name: str, revision: str) -> bytes:
+        """Return the file's bytes, which must be those that the page last saw."""
+        content = self.read_if_present(name)
+        self._require_revision(name, content, revision)
+        return content or b""
 
     def revision(self, name: str) -> str | None:
         content = self.read_if_present(name)
@@ -105,20 +125,20 @@ class JobFolder:
         path = self.job_path(name)
         return read_positions(path) if self._may_edit(layout_path(path), LAYOUT_SUFFIX) else {}
 
-    def text_of(self, content: bytes) -> str:
-        """Return a job file's text as the page edits it."""
-        return editable_text(content)
-
     def content_of(self, draft: Draft) -> bytes:
         """Return the bytes that saving the draft would write. An error has the line of what cannot be written."""
         return _edited(self.read_if_present(draft.path), draft)
 
     def files_of(self, draft: Draft) -> JobFiles:
         """Return the job's files, with the draft in place of the saved file."""
-        path = self.job_path(draft.path)
-        files = _ConfinedJobFiles(path.parent, self)
-        files.add(path.name, self.content_of(draft))
-        return files
+        return _ConfinedJobFiles(self, self.job_path(draft.path), self.content_of(draft))
+
+    def saved_files(self, name: str) -> JobFiles:
+        return _ConfinedJobFiles(self, self.job_path(name), self.read(name))
+
+    def project_files(self) -> FolderFiles:
+        """Return the folder as `project/authoring` reads it."""
+        return FolderFiles(root=self.root, site=read_site(), holds=self.holds)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -138,7 +158,8 @@ class JobFolder:
         """
         path = self.job_path(draft.path)
         with self.locked():
-            before = self._read_revision(draft.path, revision)
+            before = self.read_if_present(draft.path)
+            self._require_revision(draft.path, before, revision)
             content = _edited(before, draft)
             writes = [] if content == before else [FileWrite(_real(path), content, before)]
             has_moved = positions is not None and positions != self.positions(draft.path)
@@ -147,28 +168,27 @@ class JobFolder:
             try:
                 write_all(writes)
             except EltError:
-                self._read_revision(draft.path, revision)  # An editor, which takes no lock, may have written just now.
+                # An editor, which takes no lock, may have written just now.
+                self._require_revision(draft.path, self.read_if_present(draft.path), revision)
                 raise
             if has_moved and not positions:
                 _remove(layout_path(path))
         return content
 
-    def _read_revision(self, name: str, revision: str | None) -> bytes | None:
-        content = self.read_if_present(name)
+    def _require_revision(self, name: str, content: bytes | None, revision: str | None) -> None:
         if revision != (None if content is None else revision_of(content)):
-            event = "has been removed" if content is None else "has changed on disk" if revision else "exists"
+            event = "has been removed" if content is None else "exists" if revision is None else "has changed on disk"
             raise ChangedOnDisk(f"{name} {event}", "load what is on disk, or choose to save over it")
-        return content
 
     def _layout_write(self, path: Path, positions: Positions) -> FileWrite:
         is_present = os.path.lexists(_real(path))
-        if not self._may_edit(path, LAYOUT_SUFFIX) or (is_present and not _is_file(path)):
+        if not self._may_edit(path, LAYOUT_SUFFIX) or (is_present and not is_file(path)):
             cause = f"{path.name} cannot keep the steps' positions, since it is not a layout file in {self.root}"
             raise EltError(cause, "remove it, and save again")
         return FileWrite(_real(path), layout_content(positions), read_bytes(path, path.name) if is_present else None)
 
 
-def _is_file(path: Path) -> bool:
+def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113  # Path.is_file raises for a name that is too long.
 
 
@@ -189,15 +209,14 @@ def _edited(before: bytes | None, draft: Draft) -> bytes:
 class _ConfinedJobFiles(JobFiles):
     """A draft may name any path as its child job or script. This reads only those in the designer's folder."""
 
-    def __init__(self, start: Path, within: JobFolder) -> None:
-        super().__init__(start)
+    def __init__(self, within: JobFolder, job: Path, content: bytes) -> None:
+        super().__init__(job.parent, {job.name: content})
         self._within = within
 
     def read(self, name: str) -> bytes:
         name = os.path.normpath(name)
-        if name not in self.contents and not self._within.holds(self.folder / name):
-            cause = f"{printable(name)} is outside {self._within.root}, which the designer was opened on"
-            raise EltError(cause, "move it there, or run eltmaestro design on a folder that holds both files")
+        if name not in self.contents:
+            self._within.require_readable(self.folder, name)
         return super().read(name)
 
 

@@ -3,37 +3,29 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from eltmaestro_provider.designer.file_text import editable_text
 from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath, revision_of
-from eltmaestro_provider.elements.kinds import NAMES
-from eltmaestro_provider.elements.node import parse_xml
+from eltmaestro_provider.designer.summaries import summaries_in
 from eltmaestro_provider.elements.xml_text import escape_xml
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.ledger import read_ledger
 from eltmaestro_provider.hooks.settings import read_site
-from eltmaestro_provider.job.files import read_bytes
 from eltmaestro_provider.job.head import JOB_NAME
-from eltmaestro_provider.job.loader import step_nodes
 from eltmaestro_provider.platforms.registry import platform_named
 from eltmaestro_provider.project.authoring.edits import usual_connection
 from eltmaestro_provider.project.authoring.file_access import FileWrite, write_all
-from eltmaestro_provider.project.discovery import written_name
+from eltmaestro_provider.project.authoring.job_renaming import require_free_files, require_free_name
 from eltmaestro_provider.project.layout_file import Positions, whole_positions
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/jobs")
 
-_CACHED_FILES = 10_000
-_LONGEST_DESCRIPTION = 1000
 _EMPTY_JOB = """\
 <?xml version="1.0" encoding="UTF-8"?>
 <job>
@@ -86,29 +78,14 @@ class JobToCreate(BaseModel):
     connection: str | None
 
 
-@dataclass(frozen=True)
-class _Summary:
-    """This is what a job's file says of itself. It is not checked, so that a job with faults has one too."""
-
-    name: str | None = None
-    formerly: tuple[str, ...] = ()
-    platform: str = ""
-    description: str = ""
-    tags: tuple[str, ...] = ()
-    step_count: int = 0
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.name, *self.formerly) if self.name else self.formerly
-
-
 @router.post("/list")
 def list_jobs(folder: InFolder) -> FolderListing:
     statuses = _last_statuses()
     entries = []
-    for path, job in _summaries(folder):
+    for path, job in summaries_in(folder).items():
         status = next((statuses[name] for name in job.names if name in statuses), None)
-        entries.append(JobEntry(path, job.name, job.platform, job.description, job.tags, job.step_count, status))
+        name = folder.name_of(path)
+        entries.append(JobEntry(name, job.name, job.platform, job.description, job.tags, job.step_count, status))
     return FolderListing(str(folder.root).encode(errors="replace").decode(), entries)
 
 
@@ -140,17 +117,15 @@ def create_job(job: JobToCreate, folder: InFolder) -> JobPath:
     text = _EMPTY_JOB.format(name=name, platform=platform.code, platform_id=platform_id)
     file = f"{name}.xml"
     with folder.locked():
-        if os.path.lexists(folder.root / file):
-            raise EltError(f"{file} exists", "choose another name")
-        for path, other in _summaries(folder):
-            if name in other.names:
-                raise EltError(f"the name {name} is taken by {path}", "choose another")
+        files = folder.project_files()
+        require_free_files(files, folder.root / file)
+        require_free_name(files, name, files.jobs())
         write_all([FileWrite(folder.job_path(file), text.encode())])
     return JobPath(path=file)
 
 
 def _opened(folder: JobFolder, name: str, content: bytes) -> OpenedJob:
-    return OpenedJob(folder.text_of(content), revision_of(content), folder.positions(name))
+    return OpenedJob(editable_text(content), revision_of(content), folder.positions(name))
 
 
 def _last_statuses() -> Mapping[str, str]:
@@ -161,33 +136,3 @@ def _last_statuses() -> Mapping[str, str]:
     except EltError as error:
         log.warning("The list of jobs shows no statuses: %s", error)
         return {}
-
-
-def _summaries(folder: JobFolder) -> Iterator[tuple[str, _Summary]]:
-    for path in folder.job_paths():
-        with suppress(FileNotFoundError):
-            found = path.stat()
-            stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-            yield path.relative_to(folder.root).as_posix(), _summary(path, stamp)
-
-
-@lru_cache(maxsize=_CACHED_FILES)
-def _summary(path: Path, stamp: tuple[int, ...]) -> _Summary:
-    """The stamp changes with the file, so a file is parsed again only after an edit."""
-    try:
-        root = parse_xml(read_bytes(path, path.name), path.name)
-    except EltError:
-        return _Summary(written_name(path) or None)
-
-    def texts(tag: str) -> list[str]:
-        return [text for node in root.children if node.tag == tag and (text := node.text.strip())]
-
-    formerly = " ".join(node.attributes.get("formerly", "") for node in root.children if node.tag == "jobName")
-    return _Summary(
-        name=next(iter(texts("jobName")), None),
-        formerly=NAMES.parse(formerly),
-        platform=next(iter(texts("jobType")), "").upper(),
-        description=next(iter(texts("description")), "")[:_LONGEST_DESCRIPTION],
-        tags=tuple(dict.fromkeys(texts("tag"))),
-        step_count=len(step_nodes(root)),
-    )

@@ -1,4 +1,4 @@
-"""The program that runs one job for the designer, as `eltmaestro run` would. `run_process` starts and follows it.
+"""This program runs one job for the designer, as `eltmaestro run` would. `run_process` starts and follows it.
 
 It watches for a stop from its first moment, so it imports Airflow, and all that imports Airflow, only afterwards.
 """
@@ -43,6 +43,7 @@ class _DesignerPipe(logging.Handler):
     """This sends the designer the log, and every other message."""
 
     task_key = ""
+    """This attribute of a record names its task. It is set late, since its module is slow to import."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()

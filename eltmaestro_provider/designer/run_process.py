@@ -1,4 +1,4 @@
-"""Starts the processes that run jobs for the designer, collects their logs, and makes sure that they end.
+"""Start the processes that run jobs for the designer, keep their logs, and make sure that they end.
 
 A run has a process of its own so that a crash or a hang in a job cannot take the designer with it.
 """
@@ -15,14 +15,16 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from eltmaestro_provider.designer.run_log import RunLog
 from eltmaestro_provider.designer.run_messages import (
     EndReason,
     NotedSecret,
@@ -40,6 +42,7 @@ from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.project.authoring.file_access import display_path
 from eltmaestro_provider.secrets.masking import Secrets
 from eltmaestro_provider.state.ledger.records import Status
+from eltmaestro_provider.ui.words import counted
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +53,36 @@ _POLL_SECONDS = 0.05
 _PIPE_BYTES = 1024 * 1024
 """No pipe holds more than this, so one read empties it."""
 _ENDED_KEPT = 20
+MAX_LOG_LINES = 10_000
+MAX_LOG_CHARACTERS = 2_000_000
+
+
+class RunLog:
+    """This keeps the end of what one run has logged, and gives each reader the lines that it has not seen."""
+
+    def __init__(self) -> None:
+        self.id = uuid.uuid4().hex
+        self._lines: deque[RunLogLine] = deque()
+        self._dropped = self._characters = 0
+        self._lock = threading.Lock()
+
+    def add(self, line: RunLogLine) -> None:
+        with self._lock:
+            self._lines.append(line)
+            self._characters += len(line.text)
+            while len(self._lines) > MAX_LOG_LINES or self._characters > MAX_LOG_CHARACTERS:
+                self._characters -= len(self._lines.popleft().text)
+                self._dropped += 1
+
+    def since(self, number: int) -> tuple[list[RunLogLine], int]:
+        """Return the lines from this one on, and the number of the next. A warning stands for any that are gone."""
+        with self._lock:
+            missed, end = self._dropped - number, self._dropped + len(self._lines)
+            lines = list(islice(self._lines, min(max(0, -missed), len(self._lines)), None))
+        if missed > 0:
+            text = f"... {counted(missed, 'line')} left out, since only the end of a long log is kept"
+            lines.insert(0, RunLogLine(lines[0].time, "warning", text, None))
+        return lines, end
 
 
 class RunProcess:

@@ -1,4 +1,4 @@
-"""The routes that compare a draft with its saved file, with a version that has run, or with a commit."""
+"""These routes compare a draft with its saved file, with a version that has run, or with a commit."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter
 
+from eltmaestro_provider.designer.file_text import editable_text
 from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath
-from eltmaestro_provider.designer.job_names import names_of_file
+from eltmaestro_provider.designer.summaries import names_of
 from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.hooks.ledger import read_ledger
 from eltmaestro_provider.hooks.settings import read_site
@@ -60,7 +61,7 @@ def list_versions(job: JobPath, folder: InFolder) -> list[Version]:
         zone = load_setup(path, site).zone
     dated = list(_commits(path, zone))
     try:
-        dated += _run_versions(names_of_file(folder, job.path), site, zone)
+        dated += _run_versions(names_of(folder, job.path), site, zone)
     except EltError as error:  # The other versions are of use without a ledger.
         log.warning("The versions of %s that have run cannot be listed: %s", path.name, error)
     dated.sort(key=lambda each: each[0], reverse=True)
@@ -100,11 +101,11 @@ def compare_versions(draft: CompareRequest, folder: InFolder) -> VersionComparis
     if draft.ref.startswith(_OF_LEDGER):
         old = _stored_snapshot(folder, draft, site)
     else:
-        old_files = _saved_files(folder, draft) if draft.ref == _SAVED else _committed_files(folder, draft)
+        old_files = folder.saved_files(draft.path) if draft.ref == _SAVED else _committed_files(folder, draft)
         with collected([]):  # This reads the files of the child jobs.
             load_job(path, site, files=old_files)
         old = Snapshot(path.name, old_files.contents)
-    old_text = folder.text_of(old.contents[old.main_file])
+    old_text = editable_text(old.contents[old.main_file])
     try:
         files = folder.files_of(draft)
         check_file(path, site, files=files)  # This reads the job's other files.
@@ -119,15 +120,11 @@ def compare_versions(draft: CompareRequest, folder: InFolder) -> VersionComparis
         return VersionComparison(old_text, None, settings_changed=False)
 
 
-def _saved_files(folder: JobFolder, draft: CompareRequest) -> JobFiles:
-    return folder.files_of(Draft(path=draft.path, text=folder.text_of(folder.read(draft.path))))
-
-
 def _stored_snapshot(folder: JobFolder, draft: CompareRequest, site: Site) -> Snapshot:
     """Files outside the folder are left out, since the draft's side cannot have them."""
     path = folder.job_path(draft.path)
     with read_ledger(site) as ledger:
-        for version in ledger.versions(ledger.job_ids(names_of_file(folder, draft.path))):
+        for version in ledger.versions(ledger.job_ids(names_of(folder, draft.path))):
             if draft.ref == _OF_LEDGER + version.digest:
                 main_file, files = ledger.version(version.digest)
                 held = {name: files[name] for name in files if name == main_file or folder.holds(path.parent / name)}
@@ -140,7 +137,7 @@ def _committed_files(folder: JobFolder, draft: CompareRequest) -> JobFiles:
     path = folder.job_path(draft.path)
     for found in commits_of(path, MAX_COMMITS):
         if draft.ref == _OF_GIT + found.commit.id:
-            return CommittedFiles(path, found, folder.holds)
+            return CommittedFiles(path, found, folder.require_readable)
     raise _unknown_version(path)
 
 

@@ -1,4 +1,4 @@
-"""Starts Airflow in a process that is not one of Airflow's own, and sends all that is logged to one handler.
+"""Start Airflow in a process that is not one of Airflow's own, and send all that is logged to one handler.
 
 Importing this module does not import Airflow, which reads its home and its settings at that moment.
 """

@@ -1,4 +1,4 @@
-"""Reads a job file's past from git. Nothing here changes a repository."""
+"""Read a job file's past from git. Nothing here changes a repository."""
 
 from __future__ import annotations
 
@@ -63,10 +63,10 @@ def commits_of(file: Path, limit: int) -> list[FileCommit]:
 class CommittedFiles(JobFiles):
     """These are a job's files as one commit has them. A file that git did not track then is read from the folder."""
 
-    def __init__(self, file: Path, version: FileCommit, may_read: Callable[[Path], bool]) -> None:
+    def __init__(self, file: Path, version: FileCommit, require_readable: Callable[[Path, str], None]) -> None:
         """The job's own file has its present name here, whatever it was called in the commit."""
         super().__init__(file.parent)
-        self._repository, self._version, self._may_read = file.resolve().parent, version, may_read
+        self._repository, self._version, self._require_readable = file.resolve().parent, version, require_readable
         try:
             self.add(file.name, self._committed(version.path))
         except GIT_ERRORS:
@@ -75,8 +75,7 @@ class CommittedFiles(JobFiles):
 
     def read(self, name: str) -> bytes:
         name = os.path.normpath(name)
-        if not self._may_read(self.folder / name):
-            raise EltError(f"{self.shown(name)} may not be read from here")
+        self._require_readable(self.folder, name)
         path = posixpath.normpath(posixpath.join(posixpath.dirname(self._version.path), name))
         if name not in self.contents and not path.startswith(("../", "/")):
             with suppress(*GIT_ERRORS):

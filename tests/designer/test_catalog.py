@@ -12,7 +12,7 @@ import duckdb
 import pytest
 
 from eltmaestro_provider.cancellation import Cancellation
-from eltmaestro_provider.designer import words
+from eltmaestro_provider.designer import catalog
 from eltmaestro_provider.hooks import browsing, connections
 from eltmaestro_provider.hooks.platform import PlatformHook
 from eltmaestro_provider.platforms.registry import all_platforms, platform_named
@@ -166,7 +166,7 @@ def test_a_duckdb_file_is_shared_with_a_preview_but_not_with_a_writer(duck, ask,
 
 def test_a_silent_server_is_given_up_on(duck, ask, monkeypatch):
     monkeypatch.setattr(browsing, "ANSWER_SECONDS", 0.2)
-    monkeypatch.setattr(words, "WORDS_SECONDS", 0.2)
+    monkeypatch.setattr(catalog, "WORDS_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         duck.setenv("AIRFLOW_CONN_WAREHOUSE", f"postgres://ann:hunter2secret@127.0.0.1:{silent.getsockname()[1]}/db")
         assert "'warehouse' did not answer within 0.2 s" in ask("schemas", 409)

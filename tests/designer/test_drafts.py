@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eltmaestro_provider.cancellation import Cancellation, Stopped
-from eltmaestro_provider.designer import draft_job
-from eltmaestro_provider.designer.draft_work import in_turn
+from eltmaestro_provider.designer import drafts
+from eltmaestro_provider.designer.checks import in_turn
 from tests.support.world import DAILY, END, START
 
 ORDERS = '<table id="orders" name="orders"/>'
@@ -201,7 +201,7 @@ def test_a_connection_that_fails_is_one_fault_and_none_if_check_reports_it(page)
 
 
 def test_a_file_that_a_run_holds_is_named_plainly_and_none_is_held_between_requests(page, monkeypatch):
-    monkeypatch.setattr(draft_job, "LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(drafts, "LOCK_SECONDS", 0.05)
     text = page.text(ORDERS, LOAD, '<table id="other" name="orders"/>')
     page.post("mapping", text), page.rows(text, "orders"), page.sql(text, "orders")
     code = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print('held', flush=True); sys.stdin.read()"

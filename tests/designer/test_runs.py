@@ -7,10 +7,10 @@ import sys
 import psutil
 import pytest
 
-from eltmaestro_provider.designer import run_log, run_process
+from eltmaestro_provider.designer import run_process
 from eltmaestro_provider.designer.folder import revision_of
-from eltmaestro_provider.designer.run_log import RunLog
 from eltmaestro_provider.designer.run_messages import PrintedLines, RunLogLine
+from eltmaestro_provider.designer.run_process import RunLog
 from eltmaestro_provider.job.snapshot import Snapshot
 from tests.support.processes import eventually, is_gone
 from tests.support.world import DAILY
@@ -153,7 +153,7 @@ def test_a_job_that_is_behind_says_so(duck, page):
 
 
 def test_a_long_log_keeps_its_end(monkeypatch):
-    monkeypatch.setattr(run_log, "MAX_LINES", 3)
+    monkeypatch.setattr(run_process, "MAX_LOG_LINES", 3)
     log = RunLog()
     for number in range(5):
         log.add(RunLogLine.of(str(number)))
@@ -164,7 +164,7 @@ def test_a_long_log_keeps_its_end(monkeypatch):
 
     assert since(0) == (["... 2 lines left out", "2", "3", "4"], 5)
     assert [since(number) for number in (2, 4, 10**30)] == [(["2", "3", "4"], 5), (["4"], 5), ([], 5)]
-    monkeypatch.setattr(run_log, "MAX_LINES", 1000)
+    monkeypatch.setattr(run_process, "MAX_LOG_LINES", 1000)
     for _ in range(50):
         log.add(RunLogLine.of("x" * 1_000_000))
     assert sum(len(line.text) for line in log.since(log.since(0)[1] - 19)[0]) > 1_900_000

@@ -1,4 +1,4 @@
-"""The command that opens the designer: design."""
+"""The command `design` opens the designer."""
 
 from __future__ import annotations
 

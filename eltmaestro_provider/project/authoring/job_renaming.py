@@ -34,8 +34,8 @@ def copy_job(job: JobText, name: str) -> Path:
     """Write a copy beside the job. It has no schedule, so it does not begin to load the original's tables by itself."""
     name = JOB_NAME.parse(name)
     files, path = job.files, job.path.with_name(f"{name}.xml")
-    _require_free_name(files, name, files.jobs())
-    _require_free_files(files, path, layout_path(path))
+    require_free_name(files, name, files.jobs())
+    require_free_files(files, path, layout_path(path))
     for node in (_name_node(job), *job.steps):
         job.xml.set_attribute(node, "formerly", None)
     _set_name(job, name)
@@ -62,7 +62,7 @@ class JobRename:
         if self.name == job.name:
             return RenamedJob(job.path, [])
         files.require_all_jobs(job.name)
-        _require_free_name(files, self.name, self._others)
+        require_free_name(files, self.name, self._others)
         has_history = self._holds_its_name()
         if has_history:
             self._require_no_use_of_name()
@@ -172,7 +172,7 @@ class JobRename:
         job = self.job
         moves = {job.path: path, layout_path(job.path): layout_path(path)} if path != job.path else {}
         # On a disk that ignores letter case, the new name may already lead to the old file.
-        _require_free_files(self.files, *(new for old, new in moves.items() if not _is_same_file(old, new)))
+        require_free_files(self.files, *(new for old, new in moves.items() if not _is_same_file(old, new)))
         with ExitStack() as undo:
             for old, new in moves.items():
                 if os.path.lexists(old):
@@ -206,7 +206,7 @@ def _set_name(job: JobText, new: str) -> None:
     job.rename_exports(lambda name, step_id: (new if name == job.name else name, step_id))
 
 
-def _require_free_name(files: FolderFiles, name: str, paths: list[Path]) -> None:
+def require_free_name(files: FolderFiles, name: str, paths: list[Path]) -> None:
     if name.lower().endswith(".xml"):
         raise EltError(f"{name} would be taken for a file's name", "leave out the .xml")
     for path in paths:
@@ -218,7 +218,7 @@ def _require_free_name(files: FolderFiles, name: str, paths: list[Path]) -> None
             raise EltError(f"the name {name} is taken by {files.shown(path)}", "choose another")
 
 
-def _require_free_files(files: FolderFiles, *paths: Path) -> None:
+def require_free_files(files: FolderFiles, *paths: Path) -> None:
     for path in filter(os.path.lexists, paths):
         raise EltError(f"{files.shown(path)} exists", "choose another name, or remove that file")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from eltmaestro_provider.designer.draft_job import DraftJob
+from eltmaestro_provider.designer.drafts import DraftJob
 from eltmaestro_provider.elements.node import Node, descendants, parse_xml
 from eltmaestro_provider.errors import EltError, Faults, Location
 from eltmaestro_provider.job.checks import MoreFaults
@@ -30,10 +30,10 @@ class FaultPlacer:
 
     def __init__(self, draft: DraftJob, job: Job | None) -> None:
         self._draft, self._job = draft, job
-        self._names = (os.path.normpath(draft.path), draft.draft.path)
+        self._names = (os.path.normpath(draft.path), draft.given.path)
         self._starts: list[tuple[int, str | None]] = []
         with suppress(EltError):  # Malformed XML has lines, but no steps.
-            self._starts = list(_starts(parse_xml(draft.draft.text, self._names[0])))
+            self._starts = list(_starts(parse_xml(draft.given.text, self._names[0])))
         self._steps = {step.id: step.node for step in job.steps} if job else {}
         self._step_at = {id(node.where): name for name, step in self._steps.items() for node in descendants(step)}
 
