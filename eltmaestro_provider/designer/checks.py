@@ -124,7 +124,7 @@ def _variables(draft: DraftJob, job: Job) -> list[DraftVariable]:
         value = scope[name]
         if not value.written:
             value = of_run.get(name, Value("", secret=value.secret))
-        return MASK if value.secret else draft.secrets.mask(secrets.mask(value.text))[:_LONGEST_VALUE]
+        return MASK if value.secret else draft.shown(secrets.mask(value.text))[:_LONGEST_VALUE]
 
     return [DraftVariable(f"${name}", shown(name)) for name in sorted({*scope, *_OF_EACH_STEP}) if name]
 
@@ -149,7 +149,7 @@ def _mapped(draft: DraftJob) -> MappingResult:
         found += (each for each in findings if not part.path or isinstance(each, Unreachable) or placer.is_own(each))
         for path, described in mapper.mapping.columns.items():
             if path[:-1] == part.path:
-                columns[path[-1]] = [ColumnEntry(draft.secrets.mask(each.name), each.type) for each in described]
+                columns[path[-1]] = [ColumnEntry(draft.shown(each.name), draft.shown(each.type)) for each in described]
     reported_by_check = {fault.cause for fault in part.top.faults}
     fresh = Findings.of(None, [each for each in found if each.cause not in reported_by_check])
     return MappingResult(placer.placed((*fresh.faults, *fresh.cautions)), columns)

@@ -83,6 +83,10 @@ class DraftJob:
         self.secrets = Secrets(mask_others=SECRETS.mask)
         _forget_edited_modules(folder.root)
 
+    def shown(self, text: str) -> str:
+        """Mask a text for an answer. A value from a request or the environment may hold what UTF-8 cannot."""
+        return self.secrets.mask(text).encode(errors="replace").decode()
+
     @cached_property
     def site(self) -> Site:
         return replace(read_site(), lock_wait_seconds=LOCK_SECONDS)

@@ -67,7 +67,7 @@ def preview_rows(given: RowsWanted, folder: InFolder, cancellation: WhileAwaited
 
     @cache
     def cell(text: str) -> str:
-        masked = draft.secrets.mask(text)
+        masked = draft.shown(text)
         return masked[:LONGEST_CELL] + "…" if len(masked) > LONGEST_CELL or len(text) == _MASKED_LENGTH else masked
 
     with _previewing(draft, given) as (host, preview, path):
@@ -76,7 +76,8 @@ def preview_rows(given: RowsWanted, folder: InFolder, cancellation: WhileAwaited
         for row in first.rows:
             cancellation.check()
             rows.append([text and cell(text[:_MASKED_LENGTH]) for text in row])
-    return PreviewedRows([ColumnEntry(cell(each.name), each.type) for each in first.columns], rows, first.has_more)
+    columns = [ColumnEntry(cell(each.name), cell(each.type)) for each in first.columns]
+    return PreviewedRows(columns, rows, first.has_more)
 
 
 @router.post("/sql")
@@ -85,10 +86,10 @@ def preview_sql(given: DraftStep, folder: InFolder, cancellation: WhileAwaited) 
     with _previewing(draft, given) as (host, preview, path):
         step = _steps_of(preview.tasks.top)[path]
         if isinstance(step, RowStep):
-            return PreviewedSql(draft.secrets.mask(step_query(host, preview, ".".join(path), cancellation)), "sql")
+            return PreviewedSql(draft.shown(step_query(host, preview, ".".join(path), cancellation)), "sql")
         if _is_command(step):
-            return PreviewedSql(draft.secrets.mask(preview.script(path, comment="#")), "shell")
-        return PreviewedSql(draft.secrets.mask(preview.script(path)), "sql")
+            return PreviewedSql(draft.shown(preview.script(path, comment="#")), "shell")
+        return PreviewedSql(draft.shown(preview.script(path)), "sql")
 
 
 @contextmanager

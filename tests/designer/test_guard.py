@@ -1,8 +1,11 @@
+import json
+import os
 import re
 
 import pytest
 
 from eltmaestro_provider.designer import app, guard
+from eltmaestro_provider.designer.folder import revision_of
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.secrets import SECRETS
 
@@ -92,3 +95,82 @@ def test_every_kind_of_failure_gives_a_masked_message_under_the_same_headers(cli
         fixed = [response.headers[name] for name in ("Cache-Control", "Referrer-Policy", "X-Content-Type-Options")]
         assert fixed == ["no-store", "no-referrer", "nosniff"]
         assert not [name for name in response.headers if name.startswith(("access-control", "set-cookie"))]
+
+
+def send(client, route, **given):
+    """Send every field that any route needs. `json.dumps` can write half of a character, as a browser does."""
+    body = {"path": "MAIN.xml", "text": "<job/>", "revision": "", "positions": None, "name": "NEW", "ref": "saved"}
+    body |= {"ids": {"q": "r"}, "keeps_history": True, "step": "q", "limit": 5, "run": 1, "key": "q"}
+    body |= {"connection": None, "platform": "DUCKDB", "schema": "main", "table": "t"}
+    return client.post(SITE + route, content=json.dumps(body | given), headers={"Content-Type": "application/json"})
+
+
+def routes_of(client, *left_out):
+    routes = (route.path for route in client.app.routes if route.path.startswith("/api/"))
+    return [route for route in routes if not any(word in route for word in left_out)]
+
+
+def test_no_route_takes_a_path_or_a_link_out_of_the_folder(duck, designer_in):
+    outside = duck.job('<sql id="q" connection="warehouse">select 1</sql>', name="OUTSIDE", folder="other")
+    root, before = duck.write("jobs/notes.txt", "").parent, outside.read_bytes()
+    for name, target in (("link.xml", outside), ("linked", outside.parent), ("notes.xml", "notes.txt")):
+        (root / name).symlink_to(target)
+    os.mkfifo(root / "pipe.xml")
+    client = designer_in(root)
+    paths = ("../other/OUTSIDE.xml", str(outside), "link.xml", "linked/OUTSIDE.xml", "linked/new.xml", "notes.xml")
+    for route in routes_of(client, "catalog/", "/schema", "jobs/list", "jobs/create"):
+        for path in (*paths, "", ".git/a.xml", "a\0.xml", "\ud800.xml"):
+            answer = send(client, route, path=path, revision=revision_of(before))
+            assert (answer.status_code, "is not a job file" in answer.text) == (409, True), (route, path)
+    for route in ("/api/jobs/list", "/api/catalog/connections"):
+        assert "OUTSIDE" not in send(client, route).text
+    assert [path.read_bytes() for path in outside.parent.iterdir()] == [before]
+
+
+def test_no_route_reads_a_script_or_a_child_outside_the_folder_or_waits_for_a_pipe(duck, designer_in):
+    duck.write("other/a.sql", "select 'from outside', '$JOB_NAME' || $STEPID")
+    duck.job('<sql id="from_outside">select 1</sql>', name="CHILD", folder="other")
+    steps = '<sql id="q" file="../other/a.sql"/><sql id="l" file="link.sql"/><sql id="p" file="pipe.sql"/>'
+    path = duck.job(f'{steps}<jobStep id="c" job="../other/CHILD.xml"/>', folder="jobs")
+    (path.parent / "link.sql").symlink_to("../other/a.sql")
+    os.mkfifo(path.parent / "pipe.sql")
+    client, draft = designer_in(path.parent), {"text": path.read_text(), "revision": revision_of(path.read_bytes())}
+    assert len(send(client, "/api/check", **draft).json()["faults"]) == 4
+    for route in routes_of(client, "runs/start"):
+        answer = send(client, route, **draft)
+        assert answer.status_code < 500 and not re.search("from.outside", answer.text), route
+
+
+@pytest.mark.slow
+def test_no_answer_or_log_has_a_secret_that_the_file_does_not_show(duck, designer_in, caplog):
+    caplog.set_level("DEBUG", "eltmaestro_provider")
+    duck.write(".env_integrator", "export DB_PASSWORD=Tr0ub4dor_and_3")
+    duck.setenv("AIRFLOW_VAR_API_TOKEN", "C0rrect_h0rse_9")
+    client = designer_in(duck.folder)
+    for secret in ("$DB_PASSWORD", "$var.api_token"):
+        for steps in (
+            f'<table id="q" name="{secret}"/><target id="t" from="q" table="{secret}_2" mode="overwrite"/>',
+            f"""<query id="q">select '{secret}' as "{secret}", {{'{secret}': 1}} as s</query>""",
+            f"""<query id="q">select '{secret}'::int</query><shell id="s">echo {secret}</shell>""",
+            f'<sql id="q" file="{secret}.sql" timeout="{secret}"/><jobStep id="c" job="{secret}.xml"/>',
+            f'<file id="q" path="{secret}.csv" connection="{secret}"/>',
+        ):
+            text = duck.job(steps).read_text()
+            for route in routes_of(client, "runs/", "jobs/", "catalog/", "/schema"):
+                shown = send(client, route, text=text).text + caplog.text
+                assert not re.search("Tr0ub4dor|C0rrect", shown, re.IGNORECASE), (route, steps)
+
+
+@pytest.mark.slow
+def test_no_text_in_any_field_breaks_a_route(duck, designer_in):
+    steps = """<query id="q">select '$V' as v</query><target id="t" from="q" table="t" mode="overwrite"/>"""
+    path = duck.job(steps, '<jobVariable name="V">1</jobVariable>')
+    client, sound = designer_in(duck.folder), path.read_text()
+    routes = routes_of(client, "runs/start", "/schema", "jobs/list", "catalog/connections")
+    for odd in ("\ud800", "\0", "x" * 300):
+        fields = dict.fromkeys(("name", "ref", "step", "key", "task", "connection", "schema", "table", "now"), odd)
+        fields |= {"ids": {odd: odd}, "positions": {odd: {"x": None}}, "platform": odd, "log_id": odd}
+        for given in (fields, {"conf": {"V": odd}, "ids": {"q": odd}}, {"text": odd}, {"path": f"{odd}.xml"}):
+            for route in routes:
+                answer = send(client, route, **{"text": sound, "name": "../"} | given)
+                assert answer.status_code < 500, (route, given, answer.text)

@@ -82,6 +82,77 @@ def test_a_refused_rename_changes_nothing(duck, post, name, content, reason):
     assert snapshot(duck) == before
 
 
+STAMP = """<table id="t" name="t"/>
+    <function id="f" from="t" keep="true"><column name="job_name">'by ' || '$JOB_NAME'</column></function>"""
+AUDIT = "insert into audit (job, n) select '$JOB_NAME', count(*) from t"
+
+
+def shell(command):
+    return f'<shell id="s"><![CDATA[{command}]]></shell>'
+
+
+def sql(script):
+    return f'<sql id="s">{script}</sql>'
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        shell('echo "$JOB_NAME failed"'),
+        shell('# $JOB_NAME\nload.sh | wc -l\nif true; then echo "$NOTE on $(uname -n)" >> runs.log; fi'),
+        shell("test -f x || printf '%s' ${BATCH_NAME}_x >&2"),
+        f'{STAMP}<target id="l" from="f" table="u" mode="merge" keys="id"/>' + shell("echo job_name"),
+        f'{STAMP}<scd2 id="l" from="f" table="u" keys="id" track="price"/>',
+        """<query id="q">select *, '$JOB_NAME' as job, $JOB_ID as n from t where a > $VAR_X</query>""",
+        sql(f"create table if not exists audit (job text, n int); {AUDIT}; delete from audit where n = 0"),
+        sql("insert into audit values ('$JOB_NAME', now()) -- for $JOB_NAME"),
+        sql("update t set loaded_by = '$JOB_NAME' where id = 1"),
+    ],
+)
+def test_a_job_may_print_or_stamp_its_name(duck, post, steps):
+    duck.job(steps, '<jobVariable name="NOTE">$JOB_NAME ran</jobVariable>')
+    assert post("rename", "SALES")["path"] == "SALES.xml"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        shell("rm -r out/$JOB_NAME"),
+        shell("echo done >> $JOB_NAME.log"),
+        shell("echo $JOB_NAME > names.txt"),
+        shell("echo $JOB_NAME &> names.txt"),
+        shell('echo "drop table $NOTE" | psql'),
+        shell('echo "drop table $NOTE" |\n psql'),
+        shell('echo "$(load.sh $JOB_NAME)"'),
+        shell("table=$(echo $JOB_NAME)"),
+        shell("for n in 1 2; do echo $JOB_NAME; done | xargs rm"),
+        shell("psql <<END\necho $JOB_NAME\nEND"),
+        '<setVariable id="v" name="V" type="shell">echo $JOB_NAME</setVariable>',
+        f'{STAMP}<target id="l" from="f" table="u" mode="merge" keys="id, JOB_NAME"/>',
+        f'{STAMP}<scd2 id="l" from="f" table="u" keys="id"/>',
+        f'{STAMP}<table id="u" name="u"/><minus id="m" from="f u"/>',
+        f'{STAMP}<query id="q" from="f">select * from f except select * from u</query>',
+        STAMP + sql("delete from u where job_name = 'by MAIN'"),
+        """<query id="q">select * from t where job = '$JOB_NAME'</query>""",
+        """<query id="q">select (select 1 from t where job = '$JOB_NAME') as n</query>""",
+        sql(f"delete from audit where job = 'MAIN'; {AUDIT}"),
+        sql("insert into audit values ('$JOB_NAME', 1); delete from audit where job = 'MAIN'"),
+        sql("insert or replace into audit values ('$JOB_NAME', 1)"),
+        sql("insert into audit values ('$JOB_NAME', 1) on conflict do nothing"),
+        sql("insert into audit_$JOB_NAME values (1)"),
+        sql("select clean_up('$JOB_NAME')"),
+    ],
+)
+def test_a_name_that_may_choose_a_table_a_file_or_rows_is_refused(duck, post, steps):
+    duck.job(steps, '<jobVariable name="NOTE">$JOB_NAME</jobVariable>')
+    assert "write MAIN in its place first" in post("rename", "SALES", status=409)
+
+
+def test_a_setting_that_holds_the_name_is_refused(duck, post):
+    duck.job(NOOP, '<jobVariable name="SYSTEM_DEFAULT_SCHEMA">$JOB_NAME</jobVariable>')
+    assert "uses $JOB_NAME" in post("rename", "SALES", status=409)
+
+
 def test_a_rename_needs_the_revision_a_valid_name_and_the_whole_dags_folder(duck, post):
     duck.job(NOOP, folder="dags/part")
     duck.write("dags/eltmaestro_jobs.py", "")
@@ -89,7 +160,9 @@ def test_a_rename_needs_the_revision_a_valid_name_and_the_whole_dags_folder(duck
     assert "changed on disk" in post("rename", "SALES", status=412, folder=part, revision="0")
     assert "is not valid" in post("rename", "../SALES", status=409, folder=part)
     assert "is not valid" in post("copy", "../SALES", status=409, folder=part)
-    assert "open the designer on" in post("rename", "SALES", status=409, folder=part)
+    assert post("rename", "SALES", folder=part)["path"] == "SALES.xml"
+    duck.job(NOOP, '<follows job="SALES"/>', "OTHER", "dags")
+    assert "open the designer on" in post("rename", "MAIN", "SALES.xml", status=409, folder=part)
 
 
 def test_a_failed_write_moves_the_files_back(duck, post, monkeypatch):
@@ -139,7 +212,8 @@ def test_a_renamed_job_goes_on_and_its_reader_misses_no_export(duck, post):
     for table in "tr":
         assert duck.column(f"select id from {table} order by id") == [1, 2, 3, 4, 5, 6]
     (duck.folder / "READER.xml").unlink()
-    assert "another job has run as READER" in post("rename", "READER", "SALES.xml", status=409)
+    for route in ("rename", "copy"):
+        assert "another job has run as READER" in post(route, "READER", "SALES.xml", status=409)
 
 
 @pytest.mark.slow

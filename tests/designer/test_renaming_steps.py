@@ -89,7 +89,7 @@ def test_quotes_and_letter_case_follow_the_platform(rename, platform, sql, new, 
         ("select * from orders where exists (select 1 from shop.sales where sales.id = orders.id)", "also be the name"),
         ("select sales.city from orders", "also be the name"),
         ("select from orders where (", "cannot be parsed"),
-        ("select sum(orders.cents) from orders", "with AS"),
+        ("select (select sum(cents) from orders)", "with AS"),
         ("select to_json(orders) as j from orders", "the step's rows"),
         ("select * from query_table('orders')", "a string"),
         ("select * from orders where $CONDITION", "value of $CONDITION"),
@@ -102,6 +102,29 @@ def test_sql_whose_meaning_could_change_is_refused(rename, sql, reason):
     message = rename(text.replace("<job>", '<job jinja="true">'), {"orders": "sales"}, status=409)
     assert reason in message
     assert "MAIN.xml:3" in message
+
+
+@pytest.mark.parametrize(
+    ("sql", "mended"),
+    [
+        ("select sum(orders.cents) from orders", "select sum(orders.cents) from sales AS orders"),
+        (
+            'select orders.id + 1 from "orders" join orders o on o.id = orders.id',
+            'select orders.id + 1 from "sales" AS "orders" join sales o on o.id = orders.id',
+        ),
+        ("select sum(cents), count(*) from orders", "select sum(cents), count(*) from sales"),
+    ],
+)
+def test_a_column_without_a_name_keeps_its_text(rename, sql, mended):
+    after = rename(with_query(sql), {"orders": "sales"})
+    assert after == with_query(mended, "sales")
+
+
+def test_a_step_may_print_or_stamp_its_id(duck, rename):
+    steps = f"""{SOURCES}<function id="f" from="orders"><column name="made_by">'$STEPID'</column></function>
+        <shell id="say">echo "$STEPID is done"</shell>"""
+    duck.write("MAIN.xml", job(steps))
+    assert 'formerly="say"' in rename(job(steps), {"say": "tell", "f": "g"}, keeps_history=True)
 
 
 def test_every_kind_of_reference_is_mended_in_a_job_with_faults(rename):
@@ -160,7 +183,7 @@ def test_refusals(duck, rename, ids, reason):
 def test_only_ids_of_the_saved_file_go_into_formerly(duck, rename):
     saved = job('<sql id="a">select 1</sql><sql formerly="y,  x" id="b">select 1</sql>')
     duck.write("MAIN.xml", saved)
-    draft = saved.replace("</steps>", '<shell id="new">echo $STEPID</shell></steps>')
+    draft = saved.replace("</steps>", '<shell id="new">touch $STEPID</shell></steps>')
     once = rename(draft, {"a": "a1", "b": "b1", "new": "new1"}, keeps_history=True)
     assert '<sql id="a1" formerly="a">select 1</sql><sql formerly="b y,  x" id="b1">' in once
     assert '<shell id="new1">' in once

@@ -49,14 +49,25 @@ class FolderFiles(Disk):
 
     def scripts(self) -> Iterator[Path]:
         """Yield the SQL and Python files, which may refer to a job too."""
-        for parent, folders, names in os.walk(self.root):
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            paths = (Path(parent, name) for name in sorted(names) if name.lower().endswith(_SCRIPT_SUFFIXES))
-            yield from filter(self.has, paths)
+        return filter(self.has, _files_under(self.root, _SCRIPT_SUFFIXES))
 
-    def require_all_jobs(self, subject: str) -> None:
-        """Refuse if the folder is only part of a DAGs folder, since its other jobs can be neither seen nor mended."""
+    def outer_folder(self) -> Path | None:
+        """Return the DAGs folder around this one, if it has jobs or scripts that this one lacks. None is opened."""
         for outer in reversed(self.root.parents):
             if os.path.lexists(outer / LOADER_FILE):
-                cause = f"jobs outside {self.root} may refer to {subject}"
-                raise EltError(cause, f"open the designer on {outer} to rename it")
+                paths = _files_under(outer, (*SUFFIXES[FileRole.JOB], *_SCRIPT_SUFFIXES))
+                others = (path for path in paths if path.name != LOADER_FILE and not path.is_relative_to(self.root))
+                return outer if any(others) else None
+        return None
+
+    def require_all_jobs(self, subject: str) -> None:
+        """Refuse if the folder is only part of a DAGs folder, whose other files can be neither read nor mended."""
+        if outer := self.outer_folder():
+            cause = f"jobs or scripts outside {self.root} may refer to {subject}"
+            raise EltError(cause, f"open the designer on {outer} to rename it")
+
+
+def _files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(names) if name.lower().endswith(suffixes))

@@ -17,6 +17,7 @@ from eltmaestro_provider.job.scheduling import exports_asset
 from eltmaestro_provider.project.authoring.file_access import FileWrite, write_all
 from eltmaestro_provider.project.authoring.folder_files import FolderFiles
 from eltmaestro_provider.project.authoring.job_text import EXPORT_REFERENCE, JobText, is_valid, listed_names
+from eltmaestro_provider.project.authoring.name_uses import NameUses
 from eltmaestro_provider.project.discovery import LastKnownPath, original_file, written_name
 from eltmaestro_provider.project.layout_file import layout_path
 
@@ -61,11 +62,11 @@ class JobRename:
         job, files, node = self.job, self.files, _name_node(self.job)
         if self.name == job.name:
             return RenamedJob(job.path, [])
-        files.require_all_jobs(job.name)
         require_free_name(files, self.name, self._others)
         has_history = self._holds_its_name()
         if has_history:
-            self._require_no_use_of_name()
+            files.require_all_jobs(job.name)
+            self._require_harmless_uses()
             self._require_no_scripts()
             job.note_former_name(node, job.name if is_valid(JOB_NAME, job.name) else None, self.name)
         else:
@@ -94,15 +95,14 @@ class JobRename:
             raise EltError(cause, "rename or remove it first", Location(self.files.shown(namesakes[0])))
         return not namesakes
 
-    def _require_no_use_of_name(self) -> None:
+    def _require_harmless_uses(self) -> None:
+        """The job's children see its name too, as that of their batch."""
         waiting, seen = [(self.job, _OF_JOB | _OF_BATCH)], {self._real}
         while waiting:
             job, changing = waiting.pop()
-            for node in (*job.variables, *job.steps):
-                for name in sorted(changing & job.variables_used(node)):
-                    cause = f"this uses ${name}, so the tables, files or rows that it names by it would change"
-                    remedy = "write its present value there first; if it only labels things, rename the job in the XML"
-                    raise EltError(cause, f'{remedy}, with formerly="{self.job.name}"', node.where)
+            uses = NameUses(job, changing)
+            for node in (*uses.implicit_variables(), *job.steps):
+                uses.require_harmless(node, self.job.name)
             for child in (job.beside(step.attributes["job"]) for step in job.calls()):
                 if self.files.has(child) and child.resolve() not in seen:
                     seen.add(child.resolve())
@@ -135,10 +135,10 @@ class JobRename:
                     raise EltError(cause, "correct it first", error.where) from None
 
     def _new_path(self, others: list[JobText]) -> Path:
-        """The file keeps its name if a link, a variable or Python leads to it, since those cannot be mended."""
+        """The file keeps its name if a link, a variable, Python or an unseen job may lead to it. None can be mended."""
         path = self.job.path
         has_links = path.is_symlink() or sum(each.resolve() == self._real for each in self._all) > 1
-        if path.stem.casefold() != self.job.name.casefold() or has_links:
+        if path.stem.casefold() != self.job.name.casefold() or has_links or self.files.outer_folder():
             return path
         for other in others:
             for written in (step.attributes["job"] for step in other.calls()):

@@ -12,7 +12,6 @@ from eltmaestro_provider.elements.kinds import BOOLEAN, NAMES, Kind
 from eltmaestro_provider.elements.node import Node, descendants
 from eltmaestro_provider.elements.xml_text import Span, XmlText
 from eltmaestro_provider.errors import EltError, collected
-from eltmaestro_provider.job.files import files_in_script
 from eltmaestro_provider.job.head import JobName, JobVariable
 from eltmaestro_provider.job.loader import load_job, step_nodes
 from eltmaestro_provider.job.tables.task_tree import TaskTree
@@ -21,15 +20,14 @@ from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.registry import platform_named
 from eltmaestro_provider.project.authoring.file_access import TrackedJobFiles, normalize
 from eltmaestro_provider.project.authoring.folder_files import FolderFiles
-from eltmaestro_provider.project.authoring.written_jobs import known_variables
 from eltmaestro_provider.steps.job_step import JobStep, Variable
 from eltmaestro_provider.variables.in_text import join_pieces, pieces
 from eltmaestro_provider.variables.scope import Expansion, Scope, Value
 
 # Jinja and Python name an export without its `$`.
 EXPORT_REFERENCE = re.compile(r"(?<!\\\$)\bWM\{(([\w.-]+)::([\w-]+))\}", re.ASCII)
+UNRESOLVED = re.compile(r"\$(?:WM\{[^{}]*\}|[A-Za-z_]\w*)")
 _LISTED_NAME = re.compile(r'"([^"]+)"|([^\s,]+)')
-_IN_JINJA = re.compile(r"""\belt(?:\.get\(|\.|\[)\s*["']?\$?(\w+)""")
 _NAMING_VARIABLES = ("STEPID", "JOB_NAME", "JOB_ID", "BATCH_NAME", "BATCH_ID")
 
 
@@ -109,24 +107,6 @@ class JobText:
 
     def calls(self) -> list[Node]:
         return [step for step in self.steps if step.tag == JobStep.tag and "job" in step.attributes]
-
-    def variables_used(self, element: Node) -> set[str]:
-        """Return the variables that an element uses, also through others and in its scripts. A label only shows one."""
-        texts = [value for _, name, value in values_in([element]) if name != "label"]
-        waiting = [self.beside(value) for _, name, value in values_in([element]) if name == "file"]
-        waiting += self._included(element.text, self.path, element)
-        seen = set()
-        while waiting:
-            if (script := waiting.pop()) not in seen:
-                seen.add(script)
-                texts.append(self.files.text(script))
-                waiting += self._included(texts[-1], script, element)
-        text = "\n".join(texts)
-        return known_variables(self.scope, " ".join((text, *(f"${{{name}}}" for name in _IN_JINJA.findall(text)))))
-
-    def _included(self, text: str, file: Path, element: Node) -> Iterator[Path]:
-        for each in files_in_script(text, element.where, (self.path.parent, file.parent)):
-            yield from (normalize(start / each.written) for start in each.starts)
 
     def rename_exports(self, renamed: Callable[[str, str], tuple[str, str]]) -> None:
         """Give each `$WM{JOB::STEP}` the job and the step that the function returns for its own."""

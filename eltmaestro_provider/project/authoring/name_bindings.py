@@ -29,6 +29,7 @@ class BoundName:
     binding: Binding
     names_column: bool
     """It is in a result column that has no alias, which some databases name after the text of its expression."""
+    has_alias: bool
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class NameBindings:
         found = []
         for node, visible in self._places:
             if isinstance(node, exp.Identifier) and is_wanted(node.name) and (binding := self._bind(node, visible)):
-                found.append(BoundName(node, binding, visible.names_column))
+                has_alias = isinstance(node.parent, exp.Table) and bool(self._alias(node.parent))
+                found.append(BoundName(node, binding, visible.names_column, has_alias))
         return found
 
     def _bind(self, name: exp.Identifier, visible: _Visible) -> Binding | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from sqlglot import exp
 from eltmaestro_provider.elements.xml_text import Span
 from eltmaestro_provider.errors import EltError, collected
 from eltmaestro_provider.job.variable_scopes import JINJA_TAG
+from eltmaestro_provider.project.authoring.job_text import UNRESOLVED
 from eltmaestro_provider.project.authoring.name_bindings import BoundName, NameBindings
 from eltmaestro_provider.sql.analysis import parse_sql
 from eltmaestro_provider.sql.dialect import Dialect
@@ -26,7 +27,6 @@ from eltmaestro_provider.variables.in_text import join_pieces, value_pieces
 from eltmaestro_provider.variables.scope import Expansion, Scope
 
 _STAND_IN = "eltmaestro_value"
-_UNRESOLVED = re.compile(r"\$(?:WM\{[^{}]*\}|[A-Za-z_]\w*)")
 _JINJA_BRANCH = re.compile(r"\{%[-+]?\s*(?:else|elif)\b")
 _STARTS_QUERY = re.compile(r"\s*(?:select|with)\b", re.IGNORECASE)
 _LOOK_BACK = 40
@@ -39,7 +39,7 @@ _TABLE_IN_STRING = re.compile(
 _QUALIFIES = re.compile(r"""["`\]]?\s*\.""")
 
 
-class SqlEdit(NamedTuple):
+class InputEdit(NamedTuple):
     span: Span
     text: str
     step: str
@@ -76,7 +76,7 @@ class SqlRename:
         choices = "|".join(map(re.escape, sorted(self._involved, key=len, reverse=True)))
         return re.compile(rf"(?<![\w$.])(?:{choices})(?![\w$])", re.IGNORECASE)
 
-    def edits(self, text: str, *, is_query: bool) -> list[SqlEdit]:
+    def edits(self, text: str, *, is_query: bool) -> list[InputEdit]:
         """Return the edits of a query or, unless it starts as one, of an expression over the inputs."""
         sql, stretches = self._expanded(self._without_jinja(text))
         found = list(regions(sql, self.dialect.syntax))
@@ -89,6 +89,7 @@ class SqlRename:
             return []
         if self.has_jinja and _JINJA_BRANCH.search(text):
             raise self._unclear(mentions[0][0], "Jinja chooses between parts of it")
+        may_alias = is_query  # An expression's FROM clause is not its own.
         is_query = is_query or bool(_STARTS_QUERY.match(sql))
         lead = "" if is_query else "SELECT (\n"
         tree = self._parsed(lead + sql, is_query, self.ids)
@@ -96,10 +97,11 @@ class SqlRename:
             raise self._unclear(mentions[0][0], "it cannot be parsed")
         before = self._bound(tree, {old: old for old in self.ids})
         self._require_understood(tree, before, code, mentions, len(lead))
-        edits = [edit for name in before if (edit := self._edit(name, sql, len(lead)))]
+        edited = [(name, edit) for name in before if (edit := self._edit(name, sql, len(lead)))]
+        edits = [edit for _, edit in edited]
         after = self._parsed(lead + _applied(sql, edits), is_query, self.ids.values())
         self._require_same(before, self._bound(after, {new: old for old, new in self.ids.items()}) if after else [])
-        return [_in_text(edit, stretches) for edit in edits]
+        return [_in_text(edit, stretches) for edit in _keeping_column_names(edited, sql, may_alias)]
 
     def _without_jinja(self, text: str) -> str:
         def blank(tag: re.Match[str]) -> str:
@@ -122,7 +124,7 @@ class SqlRename:
             value = _STAND_IN
             if token.known:
                 with collected([]):
-                    value = _UNRESOLVED.sub(_STAND_IN, join_pieces(value_pieces(expansion, token.name, strict=False)))
+                    value = UNRESOLVED.sub(_STAND_IN, join_pieces(value_pieces(expansion, token.name, strict=False)))
             value += "\n" if "--" in value else ""
             parts += (text[copied:dollar], value)
             length += dollar - copied + len(value)
@@ -162,31 +164,28 @@ class SqlRename:
             ):
                 raise self._unclear(found[0], "the word may be a column there, or the step's rows")
 
-    def _edit(self, bound: BoundName, sql: str, lead: int) -> SqlEdit | None:
+    def _edit(self, bound: BoundName, sql: str, lead: int) -> InputEdit | None:
         old, name = bound.binding.step, bound.name
         if old is None or old not in self._changed or "end" not in name.meta:
             return None
         start, end = _span(name, lead)
         if start >= len(sql):  # It is in the FROM clause that an expression was given.
             return None
-        if bound.names_column:
-            cause = f"a column that is computed from {old} has no name, and the database may name it after its text"
-            raise EltError(cause, "give it a name with AS first")
         new, dialect, is_table = self._changed[old], self.dialect, isinstance(name.parent, exp.Table)
         # Capitals and quotes that the writer chose are kept, so that renaming back restores them.
         is_capitalized = name.name == old.upper() != old and _are_same(dialect, new, new.upper())
         word = new.upper() if is_capitalized else new
         if name.quoted and (_needs_quotes(new, dialect) or not _needs_quotes(old, dialect)):
             exact = dialect.fold(new) if dialect.names_keep_case else word
-            return SqlEdit((start + 1, end - 1), exact, old, is_table)
+            return InputEdit((start + 1, end - 1), exact, old, is_table)
         if _needs_quotes(new, dialect):
-            return SqlEdit(
+            return InputEdit(
                 (start, end), dialect.quote(dialect.fold(new) if dialect.names_keep_case else word), old, is_table
             )
         word = new if name.quoted and dialect.names_keep_case else word
         # Without its quotes, the name must not run into the word before or after it.
         left, right = (" " if re.match(r"\w", sql[max(0, at) : at + 1]) else "" for at in (start - 1, end))
-        return SqlEdit((start, end), left + word + right, old, is_table)
+        return InputEdit((start, end), left + word + right, old, is_table)
 
     def _require_same(self, before: Sequence[BoundName], after: Sequence[BoundName]) -> None:
         if len(before) != len(after):
@@ -199,6 +198,28 @@ class SqlRename:
     def _unclear(self, word: str, reason: str) -> EltError:
         cause = f"the SQL mentions {word}, and cannot be mended safely, since {reason}"
         return EltError(cause, "correct or simplify it first, or rename the step by hand in the XML")
+
+
+def _keeping_column_names(
+    edited: Sequence[tuple[BoundName, InputEdit]], sql: str, may_alias: bool
+) -> Iterator[InputEdit]:
+    """Some databases name a column such as `sum(orders.cents)` after its text, so that text must stay as it is.
+
+    The step then keeps its old id as an alias, as in `FROM sales AS orders`, and none of its qualifiers changes.
+    """
+    aliased = {edit.step for name, edit in edited if name.names_column}
+    for name, edit in edited:
+        if name.names_column and (edit.is_table or not may_alias):
+            cause = (
+                f"a column that is computed from {edit.step} has no name, and the database may name it after its text"
+            )
+            raise EltError(cause, "give it a name with AS first")
+        if edit.step not in aliased or name.has_alias:
+            yield edit
+        elif edit.is_table:
+            start, end = _span(name.name, 0)
+            table = sql[start : edit.span[0]] + edit.text + sql[edit.span[1] : end]
+            yield edit._replace(span=(start, end), text=f"{table.rstrip()} AS {sql[start:end]}")
 
 
 def _span(name: exp.Expr, lead: int) -> Span:
@@ -218,7 +239,7 @@ def _needs_quotes(name: str, dialect: Dialect) -> bool:
     return tree is None or sum(each.name == name for each in tree.find_all(exp.Identifier)) != 3
 
 
-def _applied(sql: str, edits: Iterable[SqlEdit]) -> str:
+def _applied(sql: str, edits: Iterable[InputEdit]) -> str:
     parts: list[str] = []
     copied = 0
     for (start, end), text, *_ in sorted(edits):
@@ -227,7 +248,7 @@ def _applied(sql: str, edits: Iterable[SqlEdit]) -> str:
     return "".join((*parts, sql[copied:]))
 
 
-def _in_text(edit: SqlEdit, stretches: Sequence[_Stretch]) -> SqlEdit:
+def _in_text(edit: InputEdit, stretches: Sequence[_Stretch]) -> InputEdit:
     """Move an edit from the SQL that was parsed to the step's own text."""
     start, end = edit.span
     first, last = (bisect_right(stretches, at, key=lambda each: each.start) - 1 for at in (start, end - 1))

@@ -25,6 +25,7 @@ from eltmaestro_provider.project.authoring.job_text import (
     listed_names,
     values_in,
 )
+from eltmaestro_provider.project.authoring.name_uses import NameUses
 from eltmaestro_provider.project.authoring.sql_renaming import SqlRename
 from eltmaestro_provider.sources.ranges import EXTRACT_CONDITION, split_qualifier
 from eltmaestro_provider.sql.compiler import Part, contested_ids
@@ -109,13 +110,14 @@ class StepRename:
     def keeping_history(self, saved: Collection[str] | None) -> bytes:
         """Rename steps so that each goes on from where it was. Without `saved`, any id may have a history."""
         self._mend()
+        uses = NameUses(self.job, {"STEPID"})
         taken = {self.ids.get(step.id, step.id) for step in self.steps}
         for old, new in self.ids.items():
             step = self._by_id[old]
             has_run = is_valid(STEP_ID, old) and (saved is None or old in saved)
             with located(step.node.where):
                 if has_run:
-                    self._require_no_stepid(step)
+                    uses.require_harmless(step.node, old)
                 if not step.gives_rows:
                     self._require_own_history(step, new, has_run and old in taken, saved or ())
             if has_run and step.node.tag == Export.tag:
@@ -251,11 +253,6 @@ class StepRename:
                 yield self._by_id[name]
 
     # These methods refuse a rename that could lose rows or load them twice.
-
-    def _require_no_stepid(self, step: _WrittenStep) -> None:
-        if "STEPID" in self.job.variables_used(step.node):
-            cause = f"{step.id} uses $STEPID, so the tables, files or rows that it names by it would change"
-            raise EltError(cause, f"write {step.id} in its place first, or {_KEEP_ID}")
 
     def _require_own_history(self, step: _WrittenStep, new: str, gives_id_away: bool, saved: Collection[str]) -> None:
         if gives_id_away:
