@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Iterator
 
 import sqlglot
 from sqlglot import exp
@@ -20,8 +21,36 @@ def parse_sql(sql: str, dialect: str) -> exp.Expr | None:
     return None if isinstance(tree, exp.Command) else tree
 
 
-def scopes_of(tree: exp.Expr | None) -> list[Scope]:
+def _casefolded(name: exp.Expr) -> str:
+    return name.name.casefold()
+
+
+def cte_references(
+    tree: exp.Expr, spelt: Callable[[exp.Expr], str] = _casefolded
+) -> Iterator[tuple[exp.Table, exp.CTE]]:
+    """Yield each table that stands for a CTE, with that CTE. `spelt` gives one text for names that are the same."""
+    nodes = list(tree.find_all(exp.CTE, exp.Table))
+    ctes = {(id(n.parent), spelt(n.args["alias"].this)): n for n in nodes if isinstance(n, exp.CTE) and n.alias}
+    for table in nodes if ctes else ():
+        if not (isinstance(table, exp.Table) and isinstance(table.this, exp.Identifier)) or table.db:
+            continue
+        name = spelt(table.this)
+        node: exp.Expr = table
+        while node is not tree and (parent := node.parent):
+            clause = parent if isinstance(parent, exp.With) else parent.args.get("with_")
+            cte = ctes.get((id(clause), name)) if clause is not node else None
+            # Unless the WITH is recursive, a CTE sees only those before it.
+            if cte and (clause is not parent or parent.args.get("recursive") or (cte.index or 0) < (node.index or 0)):
+                yield table, cte
+                break
+            node = parent
+
+
+def scopes_of(tree: exp.Expr | None, spelt: Callable[[exp.Expr], str] = _casefolded) -> list[Scope]:
     """Return a query's scopes, innermost first, or none if sqlglot cannot tell its sources apart."""
+    # sqlglot knows a CTE only in the letter case of its definition.
+    for table, cte in cte_references(tree, spelt) if tree else ():
+        table.this.set("this", cte.alias)
     try:
         scopes = traverse_scope(tree) if isinstance(tree, exp.Query) else []
         return [scope for scope in scopes if scope.selected_sources is not None]

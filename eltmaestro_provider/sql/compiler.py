@@ -9,11 +9,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
 
 from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.sql.dialect import Dialect, TableName
+from eltmaestro_provider.sql.step_names import may_hold_query
 
 INLINED = "NOT MATERIALIZED "
 MATERIALIZED = "MATERIALIZED "
@@ -29,6 +31,8 @@ class Part:
     reads: list[str] = field(default_factory=list)
     fragments: list[tuple[str, Location]] = field(default_factory=list)
     """These are the pieces of SQL that the user wrote, in the order of their use, each with its line."""
+    aliased: list[str] = field(default_factory=list)
+    """The user's SQL may name these inputs as tables, but their CTEs have other names than their ids."""
     columns: list[Column] | None = None
     table: TableName | None = None
     is_staged: bool = False
@@ -64,9 +68,9 @@ class Part:
         if self.table and not self.table.schema:
             yield self.table.name.casefold()
         for sql, _ in self.fragments:
-            if re.search(r"\b(?:from|table)\b", sql, re.IGNORECASE):
+            if may_hold_query(sql):
                 yield from re.findall(r"(?<![.\w])\w+", sql.casefold())
-                yield from re.findall(r'"([^"]+)"', sql.casefold())
+                yield from re.findall(r"""["`\['](\w[\w-]*+)(?=["`\]'])""", sql.casefold())
 
     def require_distinct_names(self, staged: Callable[[str], str] = str) -> None:
         seen = set()
@@ -92,13 +96,18 @@ class Ctes:
 
     def read_by(self, part: Part, query: str) -> str:
         """Put the part, and all that it needs, before a query that reads its CTE."""
-        ctes = ",\n".join((*self._before(part), f"{self._quoted_name(part)} AS (\n{part.sql}\n)"))
+        ctes = ",\n".join((*self._before(part), f"{self._quoted_name(part)} AS (\n{self._with_aliases(part)}\n)"))
         return f"WITH {ctes}\n{query}"
 
     def outermost(self, part: Part, sql: str) -> str:
         """Make the part's SQL the outermost query, the only place where DuckDB does not rename a doubled column."""
         if not (ctes := ",\n".join(self._before(part))):
             return sql
+        # The platforms with hints hide a CTE from those before it, so there the aliases need no subquery.
+        if part.aliased and self.has_hints:
+            ctes += f",\n{self._aliases(part)}"
+        elif part.aliased:
+            sql = self._with_aliases(replace(part, sql=sql))
         return f"WITH {ctes}\n" + (sql if sql[:6].upper() == "SELECT" else f"SELECT * FROM (\n{sql}\n) AS query")
 
     def _before(self, part: Part) -> Iterator[str]:
@@ -108,7 +117,19 @@ class Ctes:
                 needed.update(other.reads)
         for other in self.parts.values():
             if other.step_id in needed:
-                yield f"{self._quoted_name(other)} AS {other.hint if self.has_hints else ''}(\n{other.sql}\n)"
+                hint = other.hint if self.has_hints else ""
+                yield f"{self._quoted_name(other)} AS {hint}(\n{self._with_aliases(other)}\n)"
+
+    def _with_aliases(self, part: Part) -> str:
+        """A WITH of the part's own gives its inputs their ids back, and hides no table from any other step."""
+        return f"WITH {self._aliases(part)}\nSELECT * FROM (\n{part.sql}\n) AS query" if part.aliased else part.sql
+
+    def _aliases(self, part: Part) -> str:
+        quote, hint = self.dialect.quote, INLINED if self.has_hints else ""
+        return ",\n".join(
+            f"{quote(self.dialect.fold(step_id))} AS {hint}(SELECT * FROM {quote(self.name_of(step_id))})"
+            for step_id in part.aliased
+        )
 
     def _quoted_name(self, part: Part) -> str:
         return self.dialect.quote(self.name_of(part.step_id))
@@ -121,6 +142,24 @@ def contested_ids(step_ids: Collection[str], parts: Iterable[Part]) -> set[str]:
     for part in parts:
         contested |= set(part.table_words()) - {other.casefold() for other in part.reads}
     return {step_id for step_id in step_ids if step_id.casefold() in contested}
+
+
+def private_name(number: int, step_id: str) -> str:
+    return f"step_{number}_{step_id[:40]}"
+
+
+def renamed_ctes(step_ids: Collection[str], parts: Collection[Part]) -> dict[str, str]:
+    """Return a name for the CTE of each contested id, which is no step's id and no table's name."""
+    contested, names = contested_ids(step_ids, parts), {}
+    taken = (
+        {*map(str.casefold, step_ids), *(word for part in parts for word in part.table_words())} if contested else ()
+    )
+    for number, step_id in enumerate(step_ids, 1):
+        if step_id in contested:
+            name = private_name(number, step_id)
+            candidates = chain([name], (f"{name}_{suffix}" for suffix in count(2)))
+            names[step_id] = next(each for each in candidates if each.casefold() not in taken)
+    return names
 
 
 def fault_offset(line: int | None, sql: str) -> int:

@@ -67,7 +67,7 @@ class QueryColumns:
 
     def __init__(self, sql: str, dialect: Dialect, lookup: Lookup) -> None:
         self._dialect, self._lookup = dialect, lookup
-        self._scopes = scopes_of(parse_sql(sql, dialect.dialect))
+        self._scopes = scopes_of(parse_sql(sql, dialect.dialect), self._spelt)
         self._scope_of = {id(scope.expression): scope for scope in self._scopes}
         self._outputs: dict[int, Outputs | None] = {}
 
@@ -105,6 +105,9 @@ class QueryColumns:
                     remedy = "write " + " or ".join(f"{holder}.{column.name}" for holder in holders)
                     found.append(BadName(f"column {spelt} is ambiguous", remedy, start))
         return found
+
+    def _spelt(self, name: exp.Expr) -> str:
+        return self._dialect.comparable_name(name.name if name.args.get("quoted") else self._dialect.fold(name.name))
 
     def _sources(self, scope: Scope) -> dict[str, Outputs | None]:
         return {name: self._of_source(node, source) for name, (node, source) in scope.selected_sources.items()}

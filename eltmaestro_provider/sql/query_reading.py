@@ -15,7 +15,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, walk_in_scope
 
-from eltmaestro_provider.sql.analysis import parse_sql, scopes_of
+from eltmaestro_provider.sql.analysis import cte_references, parse_sql, scopes_of
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.markers import MARKERS, make_parsable, marked_in
 from eltmaestro_provider.sql.writes import Bound, Filters, PartialSums, QualifiedTable, Reading, dotted_name
@@ -53,9 +53,9 @@ def as_foreign(sql: str, dialect: str, conn_id: str) -> str:
     if (tree := parse_sql(make_parsable(sql), dialect)) is None:
         markers = " ".join(MARKERS.get(name, name) for name in sorted(marked_in(sql)))
         return f"SELECT * FROM elsewhere WHERE chosen_by = '{markers}'"
-    cte_names = {cte.alias.casefold() for cte in tree.find_all(exp.CTE)}
+    of_ctes = {id(table) for table, _ in cte_references(tree)}
     for table in tree.find_all(exp.Table):
-        if table.name and (table.db or table.name.casefold() not in cte_names):
+        if table.name and id(table) not in of_ctes:
             if not table.alias:
                 table.set("alias", exp.TableAlias(this=table.this.copy()))
             table.set("this", exp.to_identifier(f"{table.name}{_ON_CONNECTION}{conn_id}", quoted=True))
@@ -68,11 +68,11 @@ def reading_of(tree: exp.Expr, connection: str | None, written: exp.Table | None
     def found(*kinds: type[NodeType]) -> list[NodeType]:
         return [node for node in nodes if isinstance(node, kinds)]
 
-    cte_names = {cte.alias.casefold() for cte in found(exp.CTE) if not _shadows_table(cte)}
+    of_ctes = {id(table) for table, _ in cte_references(tree)}
     tables = (
         _qualified_table(table, connection)
         for table in found(exp.Table)
-        if table is not written and table.name and (table.db or table.name.casefold() not in cte_names)
+        if table is not written and table.name and id(table) not in of_ctes
     )
     filtered = {column.name.casefold() for node in found(*_FILTERS) for column in node.find_all(exp.Column)}
     literals = found(exp.Literal)
@@ -134,12 +134,6 @@ def conjuncts(node: exp.Expr) -> Iterator[exp.Expr]:
         yield from (part for side in node.flatten() for part in conjuncts(side))
     else:
         yield node
-
-
-def _shadows_table(cte: exp.CTE) -> bool:
-    tables = cte.this.find_all(exp.Table)
-    is_recursive = cte.parent is not None and cte.parent.args.get("recursive")
-    return not is_recursive and any(not t.db and t.name.casefold() == cte.alias.casefold() for t in tables)
 
 
 def _chooses_rows(literal: exp.Literal, filtered: set[str]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from eltmaestro_provider.elements.fields import body
 from eltmaestro_provider.elements.kinds import Holds
 from eltmaestro_provider.sources.ranges import Purpose, Range
+from eltmaestro_provider.sql.step_names import may_read
 from eltmaestro_provider.sql.trees import Node, select_all
 from eltmaestro_provider.steps.base.row_step import QueryCompiler
 from eltmaestro_provider.steps.base.step import StepContext
@@ -30,6 +31,8 @@ class Filter(OneInput):
         from eltmaestro_provider.sql.conditions import column_limits
 
         condition = context.resolver.sql(self.condition, context.platform.syntax)
+        if may_read(condition, self.source):  # A subquery needs all of the input's rows.
+            return ()
         limits = column_limits(condition, context.platform.dialect)
         return [*ranges, *(Range(name, Purpose.FILTER, start, end, end is not None) for name, start, end in limits)]
 

@@ -9,7 +9,7 @@ from eltmaestro_provider.elements.kinds import Holds
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.sources.ranges import EXTRACT_CONDITION, Extract, Purpose, Range, with_placeholder
 from eltmaestro_provider.sql.dialect import Dialect, TableName
-from eltmaestro_provider.sql.trees import Node, cte, quoted, raw, select_all, verbatim, with_ctes
+from eltmaestro_provider.sql.trees import Node, raw, verbatim
 from eltmaestro_provider.steps.base.extracting import Extracting
 from eltmaestro_provider.steps.base.queries import check_query, one_query
 from eltmaestro_provider.steps.base.row_step import QueryCompiler
@@ -55,18 +55,12 @@ class Query(Extracting):
         return Extract(sql, sole_table=partial(_sole_table, sql, dialect))
 
     def select_here(self, compiler: QueryCompiler) -> Node:
-        tables = {compiler.alias(step_id): compiler.table_of(step_id) for step_id in self.sources}
+        for step_id in self.sources:
+            compiler.table_of(step_id)
         deltas = (each for each in compiler.pushdown.ranges if each.purpose is Purpose.DELTA)
         delta = next((self._delta_condition(compiler, each) for each in deltas), None)
         compiler.context = replace(compiler.context, resolver=with_placeholder(compiler.context.resolver))
-        query = verbatim(compiler.user_sql(self.sql, lambda sql: Extract(sql).with_delta(delta)))
-        materialized = False if compiler.platform.capabilities.has_cte_hints else None
-        renamed = [
-            cte(quoted(alias), select_all(table), materialized=materialized)
-            for alias, table in tables.items()
-            if table.name != alias
-        ]
-        return with_ctes(renamed, select_all(query, "query")) if renamed else query
+        return verbatim(compiler.user_sql(self.sql, lambda sql: Extract(sql).with_delta(delta)))
 
     def _delta_condition(self, compiler: QueryCompiler, delta: Range) -> str:
         name = compiler.platform.fold(delta.column) if delta.column.isidentifier() else delta.column

@@ -247,6 +247,7 @@ def source_key(context: RunContext, step_id: str, window_column: str) -> list[st
             return relation and relation.without(part.blurred)
         spelt = context.platform.comparable_name
         inputs = {spelt(shown.table_of(other).name): relation_of(other) for other in part.reads}
+        inputs |= {spelt(shown.alias(other)): relation_of(other) for other in part.aliased}
         with closing(context.connections.session(None).as_source()) as source:
             return KeyTracer(source, inputs).of_step(part.sql)
 

@@ -32,6 +32,7 @@ from eltmaestro_provider.sources.row_source import RowSource, Sink
 from eltmaestro_provider.sql.columns import Column, Family, match_column, require_column
 from eltmaestro_provider.sql.compiler import Part
 from eltmaestro_provider.sql.dialect import TableName
+from eltmaestro_provider.sql.step_names import places_reading
 from eltmaestro_provider.sql.trees import Node, bare_table, count_rows, paren, select, verbatim
 from eltmaestro_provider.sql.writes import QualifiedTable, Reading
 from eltmaestro_provider.state.ledger.records import TestResult, TestVerdict
@@ -101,6 +102,7 @@ class Publishing(TakesRows, Action, ABC):
 
     def run(self, context: RunContext) -> Outcome:
         self.check(context)
+        self._require_no_subquery_of_input(context)
         there = context.at(self.connection)
         # Every task opens the job's own connection first, so that no two wait for each other's DuckDB file.
         context.connections.session(None)
@@ -132,6 +134,32 @@ class Publishing(TakesRows, Action, ABC):
     def check_inputs(self, context: StepContext) -> None:
         if any(isinstance(step, OffersFiles) for step in context.sources.values()) and not self.deferred:
             incremental_files(context, self.load(context).mode)
+        if not self.deferred:
+            self._require_no_subquery_of_input(context)
+
+    def _conditions(self, there: StepContext) -> list[tuple[str, Location]]:
+        """Return the SQL that the user wrote about the arriving rows, each text with its line."""
+        found = [(test.sql(there), test.condition_place) for test in self.tests if test.condition]
+        delete_when = self.load(there).delete_when
+        return [*found, (delete_when, self.where)] if delete_when else found
+
+    def _require_no_subquery_of_input(self, context: StepContext) -> None:
+        """Conditions run outside the statement that has the steps, so the input's id would name a real table there."""
+        there = context.at(self.connection)
+        for sql, where in self._conditions(there):
+            for line, _ in places_reading(sql, self.source, there.platform):
+                if not self._input_is_table_of_its_id(context):
+                    raise EltError(
+                        f"a test or deleteWhen cannot read the step {self.source} as a table",
+                        "compute that in a step before or, if a real table is meant, write its schema",
+                        where.down(line),
+                    )
+
+    def _input_is_table_of_its_id(self, context: StepContext) -> bool:
+        part, platform = QueryCompiler(context).built(self.source), context.platform
+        if part.table is None or part.table.schema or part.is_staged or not context.is_own(self.connection):
+            return False
+        return platform.comparable_name(part.table.name) == platform.comparable_name(platform.fold(self.source))
 
     def readings(self, context: StepContext) -> list[Reading]:
         parents = [context.platform.parse_table(test.table) for test in self.tests if test.table]

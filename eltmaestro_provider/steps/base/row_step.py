@@ -22,10 +22,11 @@ from eltmaestro_provider.sources.files import Pick
 from eltmaestro_provider.sources.ranges import Purpose, Range
 from eltmaestro_provider.sources.row_source import RowSource, Sink, StandIns, unusable_name
 from eltmaestro_provider.sql.columns import Column, match_column
-from eltmaestro_provider.sql.compiler import INLINED, Ctes, Part, contested_ids
+from eltmaestro_provider.sql.compiler import INLINED, Ctes, Part, private_name, renamed_ctes
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.reserved_words import require_quotes
 from eltmaestro_provider.sql.script import split_script
+from eltmaestro_provider.sql.step_names import may_read, places_reading, require_clear_inputs
 from eltmaestro_provider.sql.trees import Node, Sql, as_col, col, cols, quoted, relation, select, select_all, verbatim
 from eltmaestro_provider.steps.base.catalog import Dataset, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.commands import shown_load, sink_of
@@ -293,7 +294,7 @@ class QueryCompiler:
     def pin(self, step_id: str, table: TableName) -> None:
         """From now on, read the step's rows from this table."""
         part = self.parts[step_id]
-        part.sql, part.reads, part.fragments = self.platform.sql(select_all(table)), [], []
+        part.sql, part.reads, part.fragments, part.aliased = self.platform.sql(select_all(table)), [], [], []
 
     # An action asks for these.
 
@@ -360,11 +361,33 @@ class QueryCompiler:
 
     def _select(self, part: Part) -> None:
         query = row_step(self.context, part.step_id).resolved(self.context).select(self)
+        self._bind_inputs(part)
         # Databases report only the line of a fault, so each of the user's expressions needs a line of its own.
         part.sql = self.platform.sql(query, pretty=bool(part.reads)) if self.writes_sql else "SELECT 1"
         if part.reads:  # A step without inputs has only the platform's own columns.
             part.sql = self.stand_ins.respelt(part.sql)
             part.fragments = [(self.stand_ins.respelt(sql), where) for sql, where in part.fragments]
+
+    def _bind_inputs(self, part: Part) -> None:
+        """See to it that an input's id means that input's rows wherever the user's SQL names it as a table."""
+        inputs = self.context.sources[part.step_id].inputs
+        for sql, where in part.fragments:
+            require_clear_inputs(sql, where, self.platform, inputs)
+        for step_id in dict.fromkeys(inputs):
+            if not (texts := [(sql, where) for sql, where in part.fragments if may_read(sql, step_id)]):
+                continue
+            if step_id not in part.reads:
+                self.table_of(step_id)
+            if self.private_names or step_id not in self._renamed:
+                continue
+            if self.platform.capabilities.nests_ctes:
+                self.alias(step_id)  # It refuses an id that the platform would cut.
+                part.aliased.append(step_id)
+                continue
+            for sql, where in texts:
+                for line, _ in places_reading(sql, step_id, self.platform):
+                    cause = f"{self.platform.code} cannot tell the step {step_id} from a table or step of that name"
+                    raise EltError(cause, "give the step a short id that no other step's SQL uses", where.down(line))
 
     def _check(self, catalog: PlannedCatalog, part: Part) -> None:
         source = self.context.sources[part.step_id]
@@ -381,18 +404,18 @@ class QueryCompiler:
         catalog.parts[part.step_id] = part
 
     def _name(self, step_id: str) -> str:
-        if self.private_names or step_id in self._contested:
-            return f"step_{self._numbers[step_id]}_{step_id[:40]}"
-        return self.alias(step_id)
+        if self.private_names:
+            return private_name(self._numbers[step_id], step_id)
+        return self._renamed.get(step_id) or self.alias(step_id)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {step_id: number for number, step_id in enumerate(self.context.sources, 1)}
 
     @cached_property
-    def _contested(self) -> set[str]:
+    def _renamed(self) -> dict[str, str]:
         trial = QueryCompiler(self.context, private_names=True, writes_sql=False)
         for step_id in self.context.sources:
-            with collected([]):
+            with suppress(Unmapped), collected([]):
                 trial.built(step_id)
-        return contested_ids(self.context.sources, trial.parts.values())
+        return renamed_ctes(self.context.sources, trial.parts.values())

@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from eltmaestro_provider.elements.fields import Element, attribute, body
 from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TABLE_NAME, TEXT, VALUES, Holds, choice
-from eltmaestro_provider.errors import EltError
+from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.load.quality.row_tests import RowTest, repeats
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.sql import trees
@@ -53,6 +53,14 @@ class Test(Element):
         subject = " ".join(self.condition.raw.split())[:100] if self.condition else ", ".join(self.columns)
         return self.name or f"{self.type}({subject})"
 
+    @property
+    def condition_place(self) -> Location:
+        return (self.condition and self.condition.where) or self.where
+
+    def sql(self, context: StepContext) -> str:
+        """Return the condition with its variables resolved, or "" for a test of another type."""
+        return context.resolver.sql(self.condition, context.platform.syntax) if self.condition else ""
+
     def row_test(self, context: StepContext, staged: Sequence[Column] | None, quarantine: str | None) -> RowTest:
         """Without the staged columns, the SQL is only for show."""
         self._require_settings()
@@ -63,7 +71,7 @@ class Test(Element):
         is_filled = all_of(*map(trees.not_null, values))
         joins: list[Node] = []
         if self.condition:
-            sql = context.resolver.sql(self.condition, platform.syntax)
+            sql = self.sql(context)
             require_quotes(sql, self.condition.where, platform)
             fails = not_(trees.verbatim(sql, is_condition=True))
         elif self.type is TestType.NOT_NULL:
