@@ -48,6 +48,8 @@ class Pivot(OneInput):
             on = canonical_text(platform, require_column(self.on, columns, "on"))
             if not self.aggregate and require_column(self.value, columns, "value").family not in NUMBERS:
                 function = "max"
+            if function == "avg":
+                value = platform.functions.averaged(value, require_column(self.value, columns, "value"))
             if compiler.catalog and self.id not in compiler.found:
                 for key in self.keys:
                     require_column(key, columns, "keys")

@@ -121,10 +121,14 @@ class Profile(TakesRows, Action):
 def _measure(context: RunContext, session: Session, table: TableName, column: Column) -> Sequence[str | None]:
     """Return each metric as text. If they cannot all be computed at once, each is tried by itself."""
     value, metrics = trees.col(column.name), {}
-    double = session.platform.functions.as_type(value, column, "double precision")
+    functions = session.platform.functions
+    operands = {
+        "mean": functions.averaged(value, column),
+        "median": functions.as_type(value, column, "double precision"),
+    }
     for metric, (_, compute, families) in _METRICS.items():
         applies = not families or column.family in families
-        metrics[metric] = compute(double if metric == "median" else value) if applies else lit(None)
+        metrics[metric] = compute(operands.get(metric, value)) if applies else lit(None)
     with suppress(DatabaseError):
         return session.texts(select(metrics.values(), table), 1)[0]
     values: list[str | None] = []

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from eltmaestro_provider.platforms.registry import platform_named
+from eltmaestro_provider.sql.trees import col
 from tests.support.world import DAILY, START
 
 OUT = '<target id="out" from="{}" table="result" mode="overwrite"/>'
@@ -366,3 +368,17 @@ def test_rows_that_are_only_joined_to_the_groups_may_lack_keys(duck):
         <target id="t" from="q" table="t" mode="merge" keys="v"/>""")
     duck.run()
     assert duck.sql("select v, n from t order by 1") == [(5, 5), (9, None)]
+
+
+@pytest.mark.parametrize(
+    ("code", "type_name", "averaged"),
+    [
+        ("REDSHIFT", "integer", 'CAST("v" AS double precision)'),
+        ("REDSHIFT", "numeric(9,0)", 'CAST("v" AS double precision)'),
+        ("SYNAPSE", "integer", 'CAST("v" AS FLOAT)'),
+        ("POSTGRES", "integer", '"v"'),
+    ],
+)
+def test_an_average_keeps_its_fraction(code, type_name, averaged):
+    platform = platform_named(code)
+    assert platform.sql(platform.functions.averaged(col("v"), platform.column("v", type_name))) == averaged

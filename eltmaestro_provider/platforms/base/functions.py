@@ -40,6 +40,8 @@ class Functions:
     """Tests whether part of a text matches a POSIX regular expression, if the platform has those."""
     true_on_error_template: ClassVar[str | None] = None
     """Makes a condition true in place of an error, where an error would spoil the transaction for good."""
+    truncated_averages: ClassVar[tuple[Family, ...]] = ()
+    """AVG gives numbers of these families no more decimal places than they have."""
 
     def __init__(self, platform: TypeNames) -> None:
         self.platform = platform
@@ -102,6 +104,11 @@ class Functions:
         elif (is_number and target.is_boolean) or (source.is_boolean and target.family in NUMBERS):
             value, source = self.as_type(value, source, "integer"), self.platform.column("", "integer")
         return self.converted(value, source, target)
+
+    @final
+    def averaged(self, value: Node, column: Column) -> Node:
+        """Return what AVG must be given, so that the average of 1 and 2 is 1.5 on every platform."""
+        return self.as_type(value, column, "double precision") if column.family in self.truncated_averages else value
 
     def would_change(self, value: Node, source: Column, target: Column, changed: Changed) -> Node | None:
         """Return a condition that is true, or fails, if a type peculiar to the platform would change the value.

@@ -10,12 +10,13 @@ from eltmaestro_provider.platforms.base.task_services import Setting
 from eltmaestro_provider.platforms.postgres_family.sql import NarrowFunctions
 from eltmaestro_provider.sql.columns import Column, Family
 from eltmaestro_provider.sql.dialect import Dialect, TableName
-from eltmaestro_provider.sql.trees import Node, all_of, call, cast, concat, exp, is_null, not_, paren
+from eltmaestro_provider.sql.trees import Node, all_of, call, concat, exp, is_null, not_, paren
 
 
 class RedshiftFunctions(NarrowFunctions):
     sha256_template = "sha2({}, 256)"
     plus_microseconds_template = "DATEADD(MICROSECOND, ({1}), {0})"
+    truncated_averages = (Family.INTEGER, Family.DECIMAL)  # r_AVG.html
 
     def converted(self, value: Node, source: Column, target: Column) -> Node:
         """CAST would take a text for one SUPER string, and bytes for UTF-8."""
@@ -51,14 +52,6 @@ def _adapt_windows(window: Node) -> Node:
     return window
 
 
-@on_each("anonymous")
-def _average_floats(function: Node) -> Node:
-    """The average of integers is an integer: r_AVG.html. A pivot averages a CASE, which is left as its user chose."""
-    if function.name == "avg" and isinstance(function.expressions[0], exp.Column):
-        function.set("expressions", [cast(function.expressions[0], "double precision")])
-    return function
-
-
 @on_each("nullsafeeq", "nullsafeneq")
 def _spell_out_distinctness(test: Node) -> Node:
     """IS DISTINCT FROM is listed in c_unsupported-postgresql-functions.html."""
@@ -67,4 +60,4 @@ def _spell_out_distinctness(test: Node) -> Node:
     return same if isinstance(test, exp.NullSafeEQ) else not_(same)
 
 
-REWRITES = (_adapt_windows, _average_floats, _spell_out_distinctness)
+REWRITES = (_adapt_windows, _spell_out_distinctness)

@@ -34,6 +34,7 @@ class SynapseFunctions(DbapiFunctions):
     in_utc_template = "CAST(SWITCHOFFSET({}, '+00:00') AS DATETIME2(7))"
     flag_template = "CAST(CASE WHEN ({}) THEN 1 ELSE 0 END AS BIT)"
     wall_text_template = "(CONVERT(NVARCHAR(19), {0}, 120) + " + _TRIMMED.format(_FRACTION, "'.'") + ")"
+    truncated_averages = (Family.INTEGER,)
     labelled_template = "{} + CAST({} AS NVARCHAR(MAX))"
     # A pool cannot encode UTF-8, and only in ASCII are a VARCHAR's bytes the same, so any other text is refused.
     # RIGHT adds nothing to the message, and keeps the failure from being worked out ahead.
@@ -78,13 +79,11 @@ class SynapseFunctions(DbapiFunctions):
 
 @rewrites.on_each("anonymous")
 def _exact_statistics(function: Node) -> Node:
-    """On a pool COUNT overflows at 2^31, the AVG of integers is an integer, and a text of spaces equals ''."""
+    """On a pool COUNT overflows at 2^31, and a text of spaces equals ''."""
     name, item = function.name.lower(), function.parent
     # An aggregate with a quoted name is a column of the user's <pivot>, whose type and rows must stay as they are.
-    if name not in ("avg", "count") or (isinstance(item, exp.Alias) and item.args["alias"].quoted):
+    if name != "count" or (isinstance(item, exp.Alias) and item.args["alias"].quoted):
         return function
-    if name == "avg":
-        return call("AVG", cast(function.expressions[0], "FLOAT"))
     for test in list(function.find_all(exp.EQ)):
         if test.expression.is_string and not test.expression.name:
             test.replace(call("DATALENGTH", test.this).eq(0))

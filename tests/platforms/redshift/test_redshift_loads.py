@@ -194,3 +194,11 @@ def test_a_lost_connection_fails_the_step_and_changes_nothing(redshift):
 
 def test_views_are_found_and_names_resolved(redshift):
     assert_reads_postgres_catalog(redshift, redshift.sql)
+
+
+def test_a_pivots_average_of_integers_keeps_its_fraction(redshift):
+    redshift.sql("create table s as select 1 as k, 'a'::varchar(1) as label, v from generate_series(1, 2) as v")
+    pivot = '<pivot id="p" from="s" keys="k" on="label" value="v" aggregate="avg"/>'
+    redshift.job(f'<table id="s" name="s"/>{pivot}<target id="load" from="p" table="t" mode="overwrite"/>')
+    redshift.run()
+    assert redshift.sql("select a from t") == [(1.5,)]
