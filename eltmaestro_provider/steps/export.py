@@ -102,9 +102,7 @@ class Export(TakesRows, Action):
         except NoRows as reason:
             return Outcome(note=str(reason), skipped=True)
         output = {"location": location, "file": file, "connection": self.connection, "run": context.task_try.run_uuid}
-        key = context.feeds.key
-        names = {EXPORTER_NAMES: [list(key.jobs), list(key.steps)]} if len(key.digests) > 1 else {}
-        return Outcome(count, f"wrote {store.name_of(file)}", output={**output, **names, **_window_of(context)})
+        return Outcome(count, f"wrote {store.name_of(file)}", output=output | _names_of(context) | _window_of(context))
 
     def table_name(self, context: StepContext) -> str:
         """Return the name under which the table graph knows the file, if a later step reads it by its path."""
@@ -129,6 +127,13 @@ class Export(TakesRows, Action):
         context.report.lineage(None, partial(input_rows.compiler.trace, step=self, output=Dataset(file, is_file=True)))
         context.report.columns(input_rows.compiler.all_columns)
         return count
+
+
+def _names_of(context: RunContext) -> dict[str, object]:
+    """A reader knows only the present names of the job and the step, and must find the files of the former ones too."""
+    key = context.feeds.key
+    is_renamed = len(key.jobs) > 1 or len(key.steps) > 1
+    return {EXPORTER_NAMES: [list(key.jobs), list(key.steps)]} if is_renamed else {}
 
 
 def _window_of(context: RunContext) -> dict[str, object]:
