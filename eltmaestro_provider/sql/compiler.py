@@ -19,6 +19,7 @@ from eltmaestro_provider.sql.step_names import may_hold_query
 
 INLINED = "NOT MATERIALIZED "
 MATERIALIZED = "MATERIALIZED "
+_WITHIN_NAME = re.compile(r'[\w"`]{2}')
 
 
 @dataclass
@@ -45,14 +46,24 @@ class Part:
     """A step that keeps its input's rows and columns lists here the columns in which it makes distinct values equal."""
 
     def place(self, offset: int) -> Location:
-        """Return the line of the job file that an offset of the SQL came from."""
+        """Return the line of the job file that an offset of the SQL came from. It is negative if it is not known."""
+        if offset < 0:
+            return self.likely_place
+        begun = [(start, end, where) for start, end, where in self._fragment_spans() if start <= offset]
+        around = (span for span in begun if offset < span[1])
+        on_its_line = (span for span in begun if self.sql.find("\n", span[1], offset) < 0)
+        for start, _, where in chain(around, on_its_line):
+            return where.down(self.sql.count("\n", start, offset))
+        return self.where
+
+    def _fragment_spans(self) -> Iterator[tuple[int, int, Location]]:
+        """A fragment mostly follows the one before it, but a step may put its clauses in another order."""
         position = 0
         for text, where in self.fragments:
-            start = self.sql.find(text, position)
-            if 0 <= start <= offset and "\n" not in self.sql[start + len(text) : offset]:
-                return where.down(self.sql.count("\n", start, offset))
-            position = max(position, start + len(text)) if start >= 0 else position
-        return self.where
+            start = _find_whole(self.sql, text, position)
+            if (start := start if start >= 0 else _find_whole(self.sql, text, 0)) >= 0:
+                position = start + len(text)
+                yield start, position, where
 
     @property
     def likely_place(self) -> Location:
@@ -60,8 +71,7 @@ class Part:
         return self.fragments[0][1] if len(self.fragments) == 1 else self.where
 
     def place_of_fault(self, statement: str, line: int | None) -> Location:
-        offset = fault_offset(line, statement) - statement.rindex(self.sql)
-        return self.place(offset) if offset >= 0 else self.likely_place
+        return self.place(fault_offset(line, statement) - statement.rindex(self.sql))
 
     def table_words(self) -> Iterator[str]:
         """Yield every word that might name a table. A needless word only gives some CTE another name."""
@@ -133,6 +143,16 @@ class Ctes:
 
     def _quoted_name(self, part: Part) -> str:
         return self.dialect.quote(self.name_of(part.step_id))
+
+
+def _find_whole(sql: str, text: str, position: int) -> int:
+    """Find the text where it is not just a piece of some name, or return -1."""
+    while (start := sql.find(text, position)) >= 0:
+        edges = (sql[start - 1 : start + 1], sql[start + len(text) - 1 : start + len(text) + 1])
+        if not any(map(_WITHIN_NAME.fullmatch, edges)):
+            break
+        position = start + 1
+    return start
 
 
 def contested_ids(step_ids: Collection[str], parts: Iterable[Part]) -> set[str]:

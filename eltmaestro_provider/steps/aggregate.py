@@ -79,14 +79,19 @@ class Aggregate(OneInput):
         """PostgreSQL does not let HAVING name an output column, so each such name gives way to its expression."""
         from eltmaestro_provider.sql.analysis import names_outside_aggregates
 
-        condition = compiler.user_sql(having.condition)
+        condition, fragments = compiler.user_sql(having.condition), compiler.part.fragments
+        _, where = fragments.pop()
         computed = {column.name.casefold(): column for column in self.columns if column.expression}
-        for name, start, end in reversed(names_outside_aggregates(condition, compiler.platform.dialect)):
+        # An expression may have several lines, so each stretch of the condition between two is a fragment of its own.
+        sql, copied, opening = "", 0, ""
+        for name, start, end in names_outside_aggregates(condition, compiler.platform.dialect):
             if column := computed.get(name):
-                value = compiler.platform.sql(column.value(compiler, self.inputs[:1]))
-                condition = f"{condition[:start]}({value}){condition[end:]}"
-        compiler.part.fragments.append((condition, having.condition.where or having.where))
-        return trees.verbatim(condition, is_condition=True)
+                stretch = f"{opening}{condition[copied:start]}("
+                fragments.append((stretch, where))
+                sql += stretch + compiler.platform.sql(column.value(compiler, self.inputs[:1]))
+                where, copied, opening = where.down(condition.count("\n", copied, end)), end, ")"
+        fragments.append((rest := opening + condition[copied:], where))
+        return trees.verbatim(sql + rest, is_condition=True)
 
     def _rows(self, compiler: QueryCompiler, groups: Sequence[Node]) -> Node:
         # A changed row tells which group it is in now, and not which one it has left.

@@ -24,6 +24,7 @@ from eltmaestro_provider.load.strategies import STAGE, preview_publishing
 from eltmaestro_provider.load.table_schema import Widening
 from eltmaestro_provider.load.target.new_files import files_to_load
 from eltmaestro_provider.load.target.target_run import TargetPlan, TargetRun
+from eltmaestro_provider.platforms.base.refusals import DatabaseError
 from eltmaestro_provider.sources.delta import Delta
 from eltmaestro_provider.sources.files import FileListing
 from eltmaestro_provider.sources.fit import always_fits
@@ -33,16 +34,16 @@ from eltmaestro_provider.sql.columns import Column, Family, match_column, requir
 from eltmaestro_provider.sql.compiler import Part
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.step_names import places_reading
-from eltmaestro_provider.sql.trees import Node, bare_table, count_rows, paren, select, verbatim
+from eltmaestro_provider.sql.trees import bare_table, count_rows, select, verbatim
 from eltmaestro_provider.sql.writes import QualifiedTable, Reading
 from eltmaestro_provider.state.ledger.records import TestResult, TestVerdict
 from eltmaestro_provider.steps.base import extracting
 from eltmaestro_provider.steps.base.action import Action
-from eltmaestro_provider.steps.base.catalog import CatalogOf, Dataset, PlannedCatalog, Unmapped, always
+from eltmaestro_provider.steps.base.catalog import CatalogOf, Dataset, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.commands import sink_of
 from eltmaestro_provider.steps.base.input_rows import InputRows, OffersFiles, incremental_files, tidying
 from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, push_down, row_step
-from eltmaestro_provider.steps.base.row_tests import Test
+from eltmaestro_provider.steps.base.row_tests import Test, blame_test, probe_query
 from eltmaestro_provider.steps.base.step import (
     CONNECTION_DOC,
     Caution,
@@ -56,7 +57,6 @@ from eltmaestro_provider.steps.base.step import (
 if TYPE_CHECKING:
     from eltmaestro_provider.sources.streams import ExtractSource
 
-_Conditions = list[tuple[Node, Location]]
 TABLE_DOC = "Write to this table, given as name or schema.name. It is created if it is missing."
 
 
@@ -107,7 +107,13 @@ class Publishing(TakesRows, Action, ABC):
         # Every task opens the job's own connection first, so that no two wait for each other's DuckDB file.
         context.connections.session(None)
         sink = sink_of(there, context.connections.session(self.connection))
-        result = TargetRun(self.plan(context), _StepInput(self, context, there), sink, context.load_services).run()
+        rows = _StepInput(self, context, there)
+        try:
+            result = TargetRun(self.plan(context), rows, sink, context.load_services).run()
+        except DatabaseError as error:
+            if rows.tested is not None and error.where is None:
+                blame_test(error, self.tests, there, sink.session, rows.tested)
+            raise
         return Outcome(result.rows, result.note, result.skipped, result.output)
 
     def written_tables(self, context: StepContext) -> dict[TableName, Sequence[Column]]:
@@ -206,12 +212,13 @@ class Publishing(TakesRows, Action, ABC):
             if there.platform is not context.platform:
                 columns = [there.platform.column(column.name, "text") for column in columns]
                 part, catalog.in_doubt = replace(part, columns=columns), True
-            conditions: _Conditions = []
+            conditions = []
             for test in self.tests:
                 with collected(catalog.findings, test.where):
-                    conditions.append((test.row_test(there, columns, self.quarantine).fails, test.where))
+                    conditions.append(test.probe(there, columns))
             if load.delete_when:
-                conditions.append((verbatim(load.delete_when, is_condition=True), self.where))
+                fails = verbatim(load.delete_when, is_condition=True)
+                conditions.append(Part(self.id, self.where, probe_query(there.platform, columns, fails)))
             self._check_mapping(there, catalog, part, load, conditions)
             for output in self.outputs(context):
                 own.trace(self.id, output, compiler.query_for(self.source))
@@ -219,7 +226,7 @@ class Publishing(TakesRows, Action, ABC):
             catalog.plan(table, None if columns is None else [*columns, *filled])
 
     def _check_mapping(
-        self, there: StepContext, catalog: PlannedCatalog, source: Part, load: Load, conditions: _Conditions
+        self, there: StepContext, catalog: PlannedCatalog, source: Part, load: Load, conditions: Sequence[Part]
     ) -> None:
         """Report what keeps the rows from going into the table, judged by columns and types alone."""
         columns, platform = source.columns or [], catalog.session.platform
@@ -229,10 +236,9 @@ class Publishing(TakesRows, Action, ABC):
                 column = require_column(name, columns, f"{role} of {self.id}")
                 if role in ("windowColumn", "changedAt") and not is_in_doubt:
                     as_time(platform, column, role)
-        for condition, where in conditions:
+        for condition in conditions:
             with suppress(Unmapped):
-                sql = platform.sql(select([paren(condition)], platform.functions.null_row(columns), "staged"))
-                catalog.checked(self.id, sql, str, always(where))
+                catalog.checked(self.id, condition.sql, str, condition.place)
         stored = [] if is_in_doubt else catalog.columns(load.table)
         widening = Widening(catalog.session, load)
         for column in columns:
@@ -310,6 +316,8 @@ class _StepInput(TargetInput):
     """The input steps are resolved in this context, whose window may start earlier than the target's own."""
     there: RunContext
     """The target's own texts are resolved in this context, which has the platform of its table."""
+    tested: Sequence[Column] | None = None
+    """These are the columns of the rows that were last given to the tests."""
     _rows: InputRows = field(init=False)
 
     def show(self, request: RowRequest) -> tuple[str, bool]:
@@ -349,6 +357,7 @@ class _StepInput(TargetInput):
         self.context.report.columns(describe)
 
     def row_tests(self, staged: Sequence[Column] | None) -> list[RowTest]:
+        self.tested = staged or self.tested
         return self.step.row_tests(self.there, staged)
 
     def key_across_windows(self, window_column: str) -> list[str]:

@@ -12,8 +12,11 @@ from eltmaestro_provider.elements.kinds import COLUMN_NAMES, TABLE_NAME, TEXT, V
 from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.load.quality.row_tests import RowTest, repeats
 from eltmaestro_provider.platforms.base.platform import Platform
+from eltmaestro_provider.platforms.base.refusals import DatabaseError
+from eltmaestro_provider.platforms.base.session import Session
 from eltmaestro_provider.sql import trees
 from eltmaestro_provider.sql.columns import Column, require_column
+from eltmaestro_provider.sql.compiler import Part
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.reserved_words import require_quotes
 from eltmaestro_provider.sql.trees import Node, all_of, as_bare, bare, is_null, not_, raw, select
@@ -88,6 +91,13 @@ class Test(Element):
         table, unique = platform.parse_table(aside) if aside else None, names if self.type is TestType.UNIQUE else ()
         return RowTest(self.title, fails, table, joins, unique=unique, needs_parent=self.type is TestType.REFERENCES)
 
+    def probe(self, context: StepContext, staged: Sequence[Column]) -> Part:
+        """Return a query that the database can check without any rows, and that knows the lines of the condition."""
+        test = self.row_test(context, staged, None)
+        sql = probe_query(context.platform, staged, test.fails, test.joins)
+        fragments = [(self.sql(context), self.condition_place)] if self.condition else []
+        return Part(test.name, self.where, sql, fragments=fragments)
+
     def _require_settings(self) -> None:
         needed = {
             TestType.CONDITION: {"text"},
@@ -100,6 +110,24 @@ class Test(Element):
             raise EltError(f"a {self.type} test takes {' and '.join(sorted(wanted))}", "give just that")
         if self.to and len(self.to) != len(self.columns):
             raise EltError("to and columns differ in length", "name one column for each")
+
+
+def probe_query(platform: Platform, staged: Sequence[Column], condition: Node, joins: Sequence[Node] = ()) -> str:
+    return platform.sql(select([trees.paren(condition)], platform.functions.null_row(staged), "staged", *joins))
+
+
+def blame_test(
+    error: DatabaseError, tests: Sequence[Test], context: StepContext, session: Session, staged: Sequence[Column]
+) -> None:
+    """All of a step's tests run in one statement, so each is tried alone to find the line of the error."""
+    for test in tests:
+        probe = test.probe(context, staged)
+        try:
+            session.describe(probe.sql)
+        except DatabaseError as again:
+            if again.cause[:30] == error.cause[:30]:
+                error.where = probe.place_of_fault(probe.sql, again.line)
+                return
 
 
 def _orphans(platform: Platform, parent: TableName, keys: list[str], values: Sequence[Node]) -> tuple[Node, list[Node]]:
