@@ -40,7 +40,8 @@ def cte_references(
             clause = parent if isinstance(parent, exp.With) else parent.args.get("with_")
             cte = ctes.get((id(clause), name)) if clause is not node else None
             # Unless the WITH is recursive, a CTE sees only those before it.
-            if cte and (clause is not parent or parent.args.get("recursive") or (cte.index or 0) < (node.index or 0)):
+            sees_all = not isinstance(node.parent, exp.With) or node.parent.args.get("recursive")
+            if cte and (sees_all or (cte.index or 0) < (node.index or 0)):
                 yield table, cte
                 break
             node = parent

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, count
 
 from eltmaestro_provider.errors import EltError, Location
@@ -46,7 +46,7 @@ class Part:
     """A step that keeps its input's rows and columns lists here the columns in which it makes distinct values equal."""
 
     def place(self, offset: int) -> Location:
-        """Return the line of the job file that an offset of the SQL came from. It is negative if it is not known."""
+        """Return the line of the job file that an offset of the SQL came from. An unknown offset is negative."""
         if offset < 0:
             return self.likely_place
         begun = [(start, end, where) for start, end, where in self._fragment_spans() if start <= offset]
@@ -113,11 +113,8 @@ class Ctes:
         """Make the part's SQL the outermost query, the only place where DuckDB does not rename a doubled column."""
         if not (ctes := ",\n".join(self._before(part))):
             return sql
-        # The platforms with hints hide a CTE from those before it, so there the aliases need no subquery.
-        if part.aliased and self.has_hints:
+        if part.aliased:  # A CTE is hidden from those before it, so the aliases need no subquery here.
             ctes += f",\n{self._aliases(part)}"
-        elif part.aliased:
-            sql = self._with_aliases(replace(part, sql=sql))
         return f"WITH {ctes}\n" + (sql if sql[:6].upper() == "SELECT" else f"SELECT * FROM (\n{sql}\n) AS query")
 
     def _before(self, part: Part) -> Iterator[str]:
@@ -135,9 +132,9 @@ class Ctes:
         return f"WITH {self._aliases(part)}\nSELECT * FROM (\n{part.sql}\n) AS query" if part.aliased else part.sql
 
     def _aliases(self, part: Part) -> str:
-        quote, hint = self.dialect.quote, INLINED if self.has_hints else ""
+        quote = self.dialect.quote
         return ",\n".join(
-            f"{quote(self.dialect.fold(step_id))} AS {hint}(SELECT * FROM {quote(self.name_of(step_id))})"
+            f"{quote(self.dialect.fold(step_id))} AS {INLINED}(SELECT * FROM {quote(self.name_of(step_id))})"
             for step_id in part.aliased
         )
 
@@ -171,9 +168,7 @@ def private_name(number: int, step_id: str) -> str:
 def renamed_ctes(step_ids: Collection[str], parts: Collection[Part]) -> dict[str, str]:
     """Return a name for the CTE of each contested id, which is no step's id and no table's name."""
     contested, names = contested_ids(step_ids, parts), {}
-    taken = (
-        {*map(str.casefold, step_ids), *(word for part in parts for word in part.table_words())} if contested else ()
-    )
+    taken = {*map(str.casefold, step_ids), *(word for part in parts for word in part.table_words())}
     for number, step_id in enumerate(step_ids, 1):
         if step_id in contested:
             name = private_name(number, step_id)

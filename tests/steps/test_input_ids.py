@@ -18,7 +18,8 @@ READERS = {
     "joined": f'<join id="@" from="real orders"><on>orders.n = {TOP}</on><column name="n">orders.n</column></join>',
     "matched": f'<join id="@" from="orders real" type="semi"><on>orders.n = {TOP}</on></join>',
     "grouped": f'<aggregate id="@" from="orders" groupBy="n"><having>n = {TOP}</having></aggregate>',
-    "changed": f'<aggregate id="@" from="real" changed="orders" groupBy="n"><column name="m">{TOP}</column></aggregate>',
+    "changed": f'<aggregate id="@" from="real" changed="orders" groupBy="n">'
+    f'<column name="m">{TOP}</column></aggregate>',
     "query": f'<query id="@" from="orders">with top(n) as {TOP} select * from top</query>',
 }
 
@@ -114,10 +115,11 @@ def test_a_test_may_read_a_real_table_if_that_is_plain(duck, table, named):
     duck.cli("check", "MAIN.xml")
 
 
-def test_a_platform_without_nested_ctes_refuses_the_subquery(duck):
+def test_other_platforms_get_the_name_of_the_cte(duck):
     duck.platform = "SYNAPSE"
-    steps = '<table id="orders" name="orders"/><filter id="f" from="orders">n = {}</filter>' + OUT.format("f")
-    duck.job(steps.format("(select max(orders) from s)"))
-    duck.cli("render", "MAIN.xml")
-    duck.job(steps.format(TOP))
-    assert "cannot tell the step orders from a table" in duck.cli("render", "MAIN.xml", status=2)
+    steps = '<table id="orders" name="orders"/><filter id="f" from="orders">{}</filter>' + OUT.format("f")
+    duck.job(steps.format("n in (select orders.n from Orders, shop.orders a, [orders] b where c in ('orders'))"))
+    expected = """from "step_1_orders" AS Orders, shop.orders a, "step_1_orders" b where c in ('orders')"""
+    assert expected in duck.cli("render", "MAIN.xml").out
+    duck.job(steps.format("n in (select 1 from s cross apply orders)"))
+    assert "may mean the step or a real table" in duck.cli("render", "MAIN.xml", status=2)

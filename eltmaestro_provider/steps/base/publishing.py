@@ -33,7 +33,7 @@ from eltmaestro_provider.sources.row_source import RowSource, Sink
 from eltmaestro_provider.sql.columns import Column, Family, match_column, require_column
 from eltmaestro_provider.sql.compiler import Part
 from eltmaestro_provider.sql.dialect import TableName
-from eltmaestro_provider.sql.step_names import places_reading
+from eltmaestro_provider.sql.step_names import line_of, references_to
 from eltmaestro_provider.sql.trees import bare_table, count_rows, select, verbatim
 from eltmaestro_provider.sql.writes import QualifiedTable, Reading
 from eltmaestro_provider.state.ledger.records import TestResult, TestVerdict
@@ -153,12 +153,12 @@ class Publishing(TakesRows, Action, ABC):
         """Conditions run outside the statement that has the steps, so the input's id would name a real table there."""
         there = context.at(self.connection)
         for sql, where in self._conditions(there):
-            for line, _ in places_reading(sql, self.source, there.platform):
+            for reference in references_to(sql, self.source, there.platform):
                 if not self._input_is_table_of_its_id(context):
                     raise EltError(
                         f"a test or deleteWhen cannot read the step {self.source} as a table",
                         "compute that in a step before or, if a real table is meant, write its schema",
-                        where.down(line),
+                        line_of(reference.start, sql, where),
                     )
 
     def _input_is_table_of_its_id(self, context: StepContext) -> bool:

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
-from eltmaestro_provider.errors import EltError, collected, located
+from eltmaestro_provider.errors import EltError, Location, collected, located
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.base.session import Session
 from eltmaestro_provider.sources.delta import Delta
@@ -26,7 +26,7 @@ from eltmaestro_provider.sql.compiler import INLINED, Ctes, Part, private_name, 
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.reserved_words import require_quotes
 from eltmaestro_provider.sql.script import split_script
-from eltmaestro_provider.sql.step_names import may_read, places_reading, require_clear_inputs
+from eltmaestro_provider.sql.step_names import may_read, require_clear_inputs, with_cte_name
 from eltmaestro_provider.sql.trees import Node, Sql, as_col, col, cols, quoted, relation, select, select_all, verbatim
 from eltmaestro_provider.steps.base.catalog import Dataset, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.commands import shown_load, sink_of
@@ -228,7 +228,9 @@ class QueryCompiler:
             cause = f"the text must be one statement, and is {len(statements)}"
             raise EltError(cause, "put scripts in a <sql> step", text.where)
         sql = finish(statements[0].sql)
-        self.part.fragments.append((sql, text.where.down(statements[0].line) if text.where else self.part.where))
+        where = text.where.down(statements[0].line) if text.where else self.part.where
+        sql = self._with_inputs(sql, where)
+        self.part.fragments.append((sql, where))
         return sql
 
     def columns_of(self, step_id: str) -> list[Column] | None:
@@ -361,33 +363,29 @@ class QueryCompiler:
 
     def _select(self, part: Part) -> None:
         query = row_step(self.context, part.step_id).resolved(self.context).select(self)
-        self._bind_inputs(part)
         # Databases report only the line of a fault, so each of the user's expressions needs a line of its own.
         part.sql = self.platform.sql(query, pretty=bool(part.reads)) if self.writes_sql else "SELECT 1"
         if part.reads:  # A step without inputs has only the platform's own columns.
             part.sql = self.stand_ins.respelt(part.sql)
             part.fragments = [(self.stand_ins.respelt(sql), where) for sql, where in part.fragments]
 
-    def _bind_inputs(self, part: Part) -> None:
+    def _with_inputs(self, sql: str, where: Location) -> str:
         """See to it that an input's id means that input's rows wherever the user's SQL names it as a table."""
+        part = self.part
         inputs = self.context.sources[part.step_id].inputs
-        for sql, where in part.fragments:
-            require_clear_inputs(sql, where, self.platform, inputs)
-        for step_id in dict.fromkeys(inputs):
-            if not (texts := [(sql, where) for sql, where in part.fragments if may_read(sql, step_id)]):
-                continue
-            if step_id not in part.reads:
-                self.table_of(step_id)
+        require_clear_inputs(sql, where, self.platform, inputs)
+        for step_id in [each for each in inputs if may_read(sql, each)]:
+            cte_name = self.table_of(step_id).name
             if self.private_names or step_id not in self._renamed:
                 continue
-            if self.platform.capabilities.nests_ctes:
-                self.alias(step_id)  # It refuses an id that the platform would cut.
+            self.alias(step_id)  # It refuses an id that the platform would cut.
+            # Only the platforms with hints are known to keep a nested CTE to itself. ClickHouse lets it hide a table
+            # from the outer CTEs too, and Synapse has none.
+            if not self.platform.capabilities.has_cte_hints:
+                sql = with_cte_name(sql, where, self.platform, step_id, cte_name)
+            elif step_id not in part.aliased:
                 part.aliased.append(step_id)
-                continue
-            for sql, where in texts:
-                for line, _ in places_reading(sql, step_id, self.platform):
-                    cause = f"{self.platform.code} cannot tell the step {step_id} from a table or step of that name"
-                    raise EltError(cause, "give the step a short id that no other step's SQL uses", where.down(line))
+        return sql
 
     def _check(self, catalog: PlannedCatalog, part: Part) -> None:
         source = self.context.sources[part.step_id]
