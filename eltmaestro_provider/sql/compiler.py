@@ -10,13 +10,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 
 from eltmaestro_provider.errors import EltError, Location
 from eltmaestro_provider.sql.columns import Column
 from eltmaestro_provider.sql.dialect import Dialect, TableName
+from eltmaestro_provider.sql.step_names import may_hold_query
 
 INLINED = "NOT MATERIALIZED "
 MATERIALIZED = "MATERIALIZED "
+_WITHIN_NAME = re.compile(r'[\w"`]{2}')
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Part:
     reads: list[str] = field(default_factory=list)
     fragments: list[tuple[str, Location]] = field(default_factory=list)
     """These are the pieces of SQL that the user wrote, in the order of their use, each with its line."""
+    aliased: list[str] = field(default_factory=list)
+    """The user's SQL may name these inputs as tables, but their CTEs have other names than their ids."""
     columns: list[Column] | None = None
     table: TableName | None = None
     is_staged: bool = False
@@ -41,14 +46,24 @@ class Part:
     """A step that keeps its input's rows and columns lists here the columns in which it makes distinct values equal."""
 
     def place(self, offset: int) -> Location:
-        """Return the line of the job file that an offset of the SQL came from."""
+        """Return the line of the job file that an offset of the SQL came from. An unknown offset is negative."""
+        if offset < 0:
+            return self.likely_place
+        begun = [(start, end, where) for start, end, where in self._fragment_spans() if start <= offset]
+        around = (span for span in begun if offset < span[1])
+        on_its_line = (span for span in begun if self.sql.find("\n", span[1], offset) < 0)
+        for start, _, where in chain(around, on_its_line):
+            return where.down(self.sql.count("\n", start, offset))
+        return self.where
+
+    def _fragment_spans(self) -> Iterator[tuple[int, int, Location]]:
+        """A fragment mostly follows the one before it, but a step may put its clauses in another order."""
         position = 0
         for text, where in self.fragments:
-            start = self.sql.find(text, position)
-            if 0 <= start <= offset and "\n" not in self.sql[start + len(text) : offset]:
-                return where.down(self.sql.count("\n", start, offset))
-            position = max(position, start + len(text)) if start >= 0 else position
-        return self.where
+            start = _find_whole(self.sql, text, position)
+            if (start := start if start >= 0 else _find_whole(self.sql, text, 0)) >= 0:
+                position = start + len(text)
+                yield start, position, where
 
     @property
     def likely_place(self) -> Location:
@@ -56,17 +71,16 @@ class Part:
         return self.fragments[0][1] if len(self.fragments) == 1 else self.where
 
     def place_of_fault(self, statement: str, line: int | None) -> Location:
-        offset = fault_offset(line, statement) - statement.rindex(self.sql)
-        return self.place(offset) if offset >= 0 else self.likely_place
+        return self.place(fault_offset(line, statement) - statement.rindex(self.sql))
 
     def table_words(self) -> Iterator[str]:
         """Yield every word that might name a table. A needless word only gives some CTE another name."""
         if self.table and not self.table.schema:
             yield self.table.name.casefold()
         for sql, _ in self.fragments:
-            if re.search(r"\b(?:from|table)\b", sql, re.IGNORECASE):
+            if may_hold_query(sql):
                 yield from re.findall(r"(?<![.\w])\w+", sql.casefold())
-                yield from re.findall(r'"([^"]+)"', sql.casefold())
+                yield from re.findall(r"""["`\['](\w[\w-]*+)(?=["`\]'])""", sql.casefold())
 
     def require_distinct_names(self, staged: Callable[[str], str] = str) -> None:
         seen = set()
@@ -92,13 +106,15 @@ class Ctes:
 
     def read_by(self, part: Part, query: str) -> str:
         """Put the part, and all that it needs, before a query that reads its CTE."""
-        ctes = ",\n".join((*self._before(part), f"{self._quoted_name(part)} AS (\n{part.sql}\n)"))
+        ctes = ",\n".join((*self._before(part), f"{self._quoted_name(part)} AS (\n{self._with_aliases(part)}\n)"))
         return f"WITH {ctes}\n{query}"
 
     def outermost(self, part: Part, sql: str) -> str:
         """Make the part's SQL the outermost query, the only place where DuckDB does not rename a doubled column."""
         if not (ctes := ",\n".join(self._before(part))):
             return sql
+        if part.aliased:  # A CTE is hidden from those before it, so the aliases need no subquery here.
+            ctes += f",\n{self._aliases(part)}"
         return f"WITH {ctes}\n" + (sql if sql[:6].upper() == "SELECT" else f"SELECT * FROM (\n{sql}\n) AS query")
 
     def _before(self, part: Part) -> Iterator[str]:
@@ -108,10 +124,32 @@ class Ctes:
                 needed.update(other.reads)
         for other in self.parts.values():
             if other.step_id in needed:
-                yield f"{self._quoted_name(other)} AS {other.hint if self.has_hints else ''}(\n{other.sql}\n)"
+                hint = other.hint if self.has_hints else ""
+                yield f"{self._quoted_name(other)} AS {hint}(\n{self._with_aliases(other)}\n)"
+
+    def _with_aliases(self, part: Part) -> str:
+        """A WITH of the part's own gives its inputs their ids back, and hides no table from any other step."""
+        return f"WITH {self._aliases(part)}\nSELECT * FROM (\n{part.sql}\n) AS query" if part.aliased else part.sql
+
+    def _aliases(self, part: Part) -> str:
+        quote = self.dialect.quote
+        return ",\n".join(
+            f"{quote(self.dialect.fold(step_id))} AS {INLINED}(SELECT * FROM {quote(self.name_of(step_id))})"
+            for step_id in part.aliased
+        )
 
     def _quoted_name(self, part: Part) -> str:
         return self.dialect.quote(self.name_of(part.step_id))
+
+
+def _find_whole(sql: str, text: str, position: int) -> int:
+    """Find the text where it is not just a piece of some name, or return -1."""
+    while (start := sql.find(text, position)) >= 0:
+        edges = (sql[start - 1 : start + 1], sql[start + len(text) - 1 : start + len(text) + 1])
+        if not any(map(_WITHIN_NAME.fullmatch, edges)):
+            break
+        position = start + 1
+    return start
 
 
 def contested_ids(step_ids: Collection[str], parts: Iterable[Part]) -> set[str]:
@@ -121,6 +159,22 @@ def contested_ids(step_ids: Collection[str], parts: Iterable[Part]) -> set[str]:
     for part in parts:
         contested |= set(part.table_words()) - {other.casefold() for other in part.reads}
     return {step_id for step_id in step_ids if step_id.casefold() in contested}
+
+
+def private_name(number: int, step_id: str) -> str:
+    return f"step_{number}_{step_id[:40]}"
+
+
+def renamed_ctes(step_ids: Collection[str], parts: Collection[Part]) -> dict[str, str]:
+    """Return a name for the CTE of each contested id, which is no step's id and no table's name."""
+    contested, names = contested_ids(step_ids, parts), {}
+    taken = {*map(str.casefold, step_ids), *(word for part in parts for word in part.table_words())}
+    for number, step_id in enumerate(step_ids, 1):
+        if step_id in contested:
+            name = private_name(number, step_id)
+            candidates = chain([name], (f"{name}_{suffix}" for suffix in count(2)))
+            names[step_id] = next(each for each in candidates if each.casefold() not in taken)
+    return names
 
 
 def fault_offset(line: int | None, sql: str) -> int:

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from graphlib import TopologicalSorter
 from typing import Any, TypeVar
 
-from eltmaestro_provider.errors import EltError, collected, located
+from eltmaestro_provider.errors import EltError, Location, collected, located
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.base.session import Session
 from eltmaestro_provider.sources.delta import Delta
@@ -22,10 +22,11 @@ from eltmaestro_provider.sources.files import Pick
 from eltmaestro_provider.sources.ranges import Purpose, Range
 from eltmaestro_provider.sources.row_source import RowSource, Sink, StandIns, unusable_name
 from eltmaestro_provider.sql.columns import Column, match_column
-from eltmaestro_provider.sql.compiler import INLINED, Ctes, Part, contested_ids
+from eltmaestro_provider.sql.compiler import INLINED, Ctes, Part, private_name, renamed_ctes
 from eltmaestro_provider.sql.dialect import TableName
 from eltmaestro_provider.sql.reserved_words import require_quotes
 from eltmaestro_provider.sql.script import split_script
+from eltmaestro_provider.sql.step_names import may_read, require_clear_inputs, with_cte_name
 from eltmaestro_provider.sql.trees import Node, Sql, as_col, col, cols, quoted, relation, select, select_all, verbatim
 from eltmaestro_provider.steps.base.catalog import Dataset, PlannedCatalog, Unmapped
 from eltmaestro_provider.steps.base.commands import shown_load, sink_of
@@ -227,7 +228,9 @@ class QueryCompiler:
             cause = f"the text must be one statement, and is {len(statements)}"
             raise EltError(cause, "put scripts in a <sql> step", text.where)
         sql = finish(statements[0].sql)
-        self.part.fragments.append((sql, text.where.down(statements[0].line) if text.where else self.part.where))
+        where = text.where.down(statements[0].line) if text.where else self.part.where
+        sql = self._with_inputs(sql, where)
+        self.part.fragments.append((sql, where))
         return sql
 
     def columns_of(self, step_id: str) -> list[Column] | None:
@@ -293,7 +296,7 @@ class QueryCompiler:
     def pin(self, step_id: str, table: TableName) -> None:
         """From now on, read the step's rows from this table."""
         part = self.parts[step_id]
-        part.sql, part.reads, part.fragments = self.platform.sql(select_all(table)), [], []
+        part.sql, part.reads, part.fragments, part.aliased = self.platform.sql(select_all(table)), [], [], []
 
     # An action asks for these.
 
@@ -366,6 +369,24 @@ class QueryCompiler:
             part.sql = self.stand_ins.respelt(part.sql)
             part.fragments = [(self.stand_ins.respelt(sql), where) for sql, where in part.fragments]
 
+    def _with_inputs(self, sql: str, where: Location) -> str:
+        """See to it that an input's id means that input's rows wherever the user's SQL names it as a table."""
+        part = self.part
+        inputs = self.context.sources[part.step_id].inputs
+        require_clear_inputs(sql, where, self.platform, inputs)
+        for step_id in [each for each in inputs if may_read(sql, each)]:
+            cte_name = self.table_of(step_id).name
+            if self.private_names or step_id not in self._renamed:
+                continue
+            self.alias(step_id)  # It refuses an id that the platform would cut.
+            # Only the platforms with hints are known to keep a nested CTE to itself. ClickHouse lets it hide a table
+            # from the outer CTEs too, and Synapse has none.
+            if not self.platform.capabilities.has_cte_hints:
+                sql = with_cte_name(sql, where, self.platform, step_id, cte_name)
+            elif step_id not in part.aliased:
+                part.aliased.append(step_id)
+        return sql
+
     def _check(self, catalog: PlannedCatalog, part: Part) -> None:
         source = self.context.sources[part.step_id]
         for other in source.inputs:  # All of them, so that a fault in one hides none in another.
@@ -381,18 +402,18 @@ class QueryCompiler:
         catalog.parts[part.step_id] = part
 
     def _name(self, step_id: str) -> str:
-        if self.private_names or step_id in self._contested:
-            return f"step_{self._numbers[step_id]}_{step_id[:40]}"
-        return self.alias(step_id)
+        if self.private_names:
+            return private_name(self._numbers[step_id], step_id)
+        return self._renamed.get(step_id) or self.alias(step_id)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {step_id: number for number, step_id in enumerate(self.context.sources, 1)}
 
     @cached_property
-    def _contested(self) -> set[str]:
+    def _renamed(self) -> dict[str, str]:
         trial = QueryCompiler(self.context, private_names=True, writes_sql=False)
         for step_id in self.context.sources:
-            with collected([]):
+            with suppress(Unmapped), collected([]):
                 trial.built(step_id)
-        return contested_ids(self.context.sources, trial.parts.values())
+        return renamed_ctes(self.context.sources, trial.parts.values())
