@@ -22,6 +22,7 @@ from eltmaestro_provider.state.ledger.tables import metadata
 from tests.state.upgrade.site import DuckDBSite
 from tests.support.dag_run import Scheduler
 from tests.support.processes import eventually
+from tests.support.reports import report
 from tests.support.world import START
 
 # The children wait for the end of a pipe, so that they all start at one instant.
@@ -87,6 +88,21 @@ def differences(ledger):
 
 def test_the_migrations_make_todays_tables(ledger):
     assert differences(ledger) == []
+
+
+def test_a_ledger_of_format_0004_gains_the_columns_for_tries_and_statements(duck):
+    file = DuckDBSite(duck).ledger
+    file.parent.mkdir(parents=True)
+    engine = sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool)
+    with engine.begin() as connection, pytest.MonkeyPatch.context() as earlier_release:
+        earlier_release.setattr(migrations, "HEAD", "0004")
+        migrations.upgrade(connection)
+        # A format that people have stored may never change.
+        assert sa.inspect(connection).get_columns("eltmaestro_steps")[-1]["name"] == "worker"
+        assert sa.inspect(connection).get_columns("eltmaestro_evidence")[-1]["name"] == "variables"
+    duck.job("<sql id='a'>select 1</sql>")
+    duck.run()
+    assert [statement.text for statement in report(duck, "a").statements] == ["select 1"]
 
 
 def test_a_ledger_of_the_first_release_opens_whole_and_its_live_run_goes_on(ledgered, ledger):

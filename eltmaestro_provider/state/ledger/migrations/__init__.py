@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.state.ledger.tables import metadata
 
-HEAD = "0004"
+HEAD = "0005"
 VERSION_TABLE = "eltmaestro_alembic_version"
 
 

@@ -1,7 +1,4 @@
-"""Add what is known of each try: its process, its Airflow task, and the statements that it executed.
-
-Also add the exports that nobody has read, and the columns by which jobs read tables.
-"""
+"""Add the process of each task, the exports that nobody has read, and the columns by which jobs read tables."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,9 +9,6 @@ down_revision = "0003"
 
 def upgrade() -> None:
     op.add_column("eltmaestro_steps", sa.Column("worker", sa.Text))
-    op.add_column("eltmaestro_steps", sa.Column("try_number", sa.Integer))
-    op.add_column("eltmaestro_steps", sa.Column("map_index", sa.Integer))
-    op.add_column("eltmaestro_evidence", sa.Column("executed", sa.JSON))
     op.create_table(
         "eltmaestro_unread_exports",
         sa.Column("step_key", sa.String(64), primary_key=True),
