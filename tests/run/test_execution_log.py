@@ -1,13 +1,18 @@
 """The ledger lists the statements that a task sent, and marks the one that failed."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.ledger import open_ledger
 from eltmaestro_provider.hooks.settings import read_site
+from eltmaestro_provider.platforms.base.session import Session
 from eltmaestro_provider.platforms.base.statement_log import MAX_CHARACTERS, Recorder, StatementLog
+from eltmaestro_provider.run.tasks.execution_log import ExecutionLogWriter
+from eltmaestro_provider.secrets.masking import Secrets
 from eltmaestro_provider.sql.lexer import SqlSyntax
 from eltmaestro_provider.sql.literals import KnownValues
 from eltmaestro_provider.state.ledger import tables
@@ -166,3 +171,61 @@ def test_the_log_of_an_older_release_still_shows(duck):
         ledger.put(tables.execution_logs, run_id=1, step_id="a", statements="echo old", variables=[])
     [old] = report(duck, "a").statements
     assert (old.language, old.text.splitlines()[1], old.failed) == ("shell", "echo old", False)
+
+
+def test_a_fault_in_the_recording_does_not_fail_the_step(duck, monkeypatch):
+    monkeypatch.setattr(KnownValues, "hide_others", lambda *_: 1 / 0)
+    duck.job("<sql id='a'>create table t as select 1</sql>")
+    duck.run()
+    assert (report(duck, "a").state, executed(duck, "a")) == ("complete", [])
+
+
+def test_a_statement_may_be_given_by_keyword(duck, monkeypatch):
+    def by_keyword(session, sql):
+        return session.connection.describe(query=session.platform.sql(sql))
+
+    monkeypatch.setattr(Session, "describe", by_keyword)
+    duck.job("<query id='rows'>select 1 as n</query><target id='load' from='rows' table='t' mode='overwrite'/>")
+    duck.run()
+
+
+def test_threads_lose_no_statement():
+    log = StatementLog()
+
+    def send(thread):
+        recorder = Recorder(SqlSyntax(), log)
+        for number in range(1000):
+            with recorder.work(f"select {thread}, {number}"):
+                pass
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(send, range(4)))
+    assert [each.number for each in log.kept(None)] == [*range(1, 501), *range(3501, 4001)]
+
+
+KEY = "Zq7wren4Kx9Lm2Pv8Tt5"
+WITH_CREDENTIALS = (
+    f"COPY t FROM 's3://b/x' CREDENTIALS 'aws_access_key_id=a;aws_secret_access_key={KEY}1;token={KEY}2'",
+    f"COPY t FROM 's3://b/x' ACCESS_KEY_ID 'a' SECRET_ACCESS_KEY '{KEY}3' SESSION_TOKEN '{KEY}4'",
+    f"CREATE STAGE s URL='s3://b/x' CREDENTIALS=(AWS_SECRET_KEY='{KEY}5' AWS_TOKEN='{KEY}6')",
+    f"COPY INTO t FROM 'azure://x' CREDENTIALS=(AZURE_SAS_TOKEN='{KEY}7') ENCRYPTION=(MASTER_KEY='{KEY}8')",
+    f"COPY INTO t FROM 's3://b/x' WITH (CREDENTIAL (AWS_SECRET_KEY = '{KEY}9', AWS_SESSION_TOKEN = '{KEY}a'))",
+    f"COPY INTO t FROM 'x' WITH (CREDENTIAL = (IDENTITY = 'Storage Account Key', SECRET = '{KEY}b'))",
+    f"INSERT INTO t SELECT * FROM s3('s3://b/x', 'AKIAIOSFODNN7EXAMPLE', '{KEY}c', 'CSV')",
+    f"INSERT INTO t SELECT * FROM parquet.`s3a://a:{KEY}d@b/x`",
+)
+
+
+@pytest.mark.parametrize("is_rendered", [True, False])
+def test_credentials_stay_out_of_the_statements(is_rendered):
+    """A statement that is not rendered first is one that a platform or a Python function builds as it runs."""
+    call = SimpleNamespace(run=SimpleNamespace(frozen=SimpleNamespace(windows=SimpleNamespace(times={}))))
+    for sql in WITH_CREDENTIALS:
+        writer = ExecutionLogWriter(SimpleNamespace(secrets=Secrets()), call, "load")
+        if is_rendered:
+            writer.note_rendering(sql)
+        with Recorder(SqlSyntax(name_quotes='"`'), writer.sent).change(sql):
+            pass
+        [shown] = writer.entry(None).statements
+        assert KEY not in shown.text and shown.text.startswith(sql[:12])
+        assert ("s3://b/x" in shown.text) == (is_rendered and "s3://b/x" in sql)

@@ -32,7 +32,7 @@ class Connection(ABC):
     """The task sets this after connecting. A connection that only serves a source has none."""
 
     def __init_subclass__(cls) -> None:
-        """Every statement passes the recorder, so that no platform has to see to that."""
+        """Wrap the methods that send a statement, so that a platform records its statements with no code of its own."""
         for name, record in _RECORDED_AS.items():
             if name in vars(cls):
                 setattr(cls, name, _recorded(vars(cls)[name], record))
@@ -184,9 +184,11 @@ def _recorded(
     method: Callable[..., Any], record: Callable[[Recorder, str], AbstractContextManager[None]]
 ) -> Callable[..., Any]:
     @wraps(method)
-    def recording(connection: Connection, sql: str, *arguments: Any, **named: Any) -> Any:
+    def recording(connection: Connection, *arguments: Any, **named: Any) -> Any:
+        # The statement is the first text. It may come by keyword, under whatever name the platform gave it.
+        sql = next((each for each in (*arguments, *named.values()) if isinstance(each, str)), "")
         with record(connection.recorder, sql):
-            return method(connection, sql, *arguments, **named)
+            return method(connection, *arguments, **named)
 
     return recording
 

@@ -1,6 +1,6 @@
 """A task's `StatementLog` lists the statements that did its work, and knows which statement raised an error.
 
-Each connection and source writes to it through a `Recorder`. Lookups and bookkeeping are kept only if they fail.
+Connections and sources write to it through a `Recorder`. Lookups and bookkeeping are kept only if they fail the task.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ class SentStatement:
     syntax: SqlSyntax | None
     """A shell command has none."""
     is_listed: bool
+    """A statement that is not listed is kept only if it caused the task's error."""
     number: int = 0
     """This many statements had been listed once this one was sent."""
     failed: bool = False
@@ -59,7 +60,7 @@ class StatementLog:
             statement.number = self._count
 
     def note_failure(self, statement: SentStatement, error: EltError) -> None:
-        """The error of a source's query also passes through the load that reads it, which is not its cause."""
+        """Blame only the first statement that an error passes. A source's error also passes the load that reads it."""
         with self._lock:
             statement.failed = self._causes.setdefault(error, statement) is statement
 
@@ -83,8 +84,8 @@ class StatementLog:
         return sorted((*others, cause), key=lambda each: (each.number, not each.is_listed))
 
     def _cause_of(self, error: BaseException | None) -> SentStatement | None:
-        """A database's error is often replaced by one that says more, or by the reason for a cancellation."""
-        while error:
+        """Follow the chain of errors, since a database's is often replaced by one that says more."""
+        while error is not None:
             if isinstance(error, EltError) and error in self._causes:
                 return self._causes[error]
             error = error.__context__
@@ -100,7 +101,7 @@ class Recorder:
         self._under_way: list[SentStatement] = []
 
     def work(self, text: str) -> AbstractContextManager[None]:
-        """Record what the user wrote, or what moves the user's rows, whatever kind of statement it is."""
+        """Record what the user wrote or what moves the user's rows, whatever kind of statement it is."""
         return self._sending(text, is_listed=True)
 
     def change(self, sql: str) -> AbstractContextManager[None]:
@@ -108,12 +109,12 @@ class Recorder:
         return self._sending(sql, is_listed=not _CHANGES_NO_TABLE.match(sql))
 
     def lookup(self, sql: str) -> AbstractContextManager[None]:
-        """Record a query only if it fails."""
+        """Record a query only if it fails the task."""
         return self._sending(sql, is_listed=False)
 
     @contextmanager
     def bookkeeping(self) -> Iterator[None]:
-        """Record the block's statements only if they fail."""
+        """Record the block's statements only if they fail the task."""
         outer, self._is_bookkeeping = self._is_bookkeeping, True
         try:
             yield

@@ -42,7 +42,10 @@ class ExecutionLogWriter:
     _columns: StepColumns = field(default_factory=dict)
 
     def note_rendering(self, text: str) -> str:
-        """Note what the step is about to execute, before it has read any row. Return that without its secrets."""
+        """Note what the step is about to execute, and return that without its secrets.
+
+        The text is made before any row is read, so the values in it may be shown in the statements that are sent.
+        """
         self.host.secrets.add_typed(text)
         self._renderings.add(shown := self.host.secrets.unresolved(text, is_statement=True))
         return shown
@@ -59,8 +62,12 @@ class ExecutionLogWriter:
 
     def entry(self, error: EltError | None) -> ExecutionLog:
         """Masking takes time, so call this before the ledger is locked."""
-        variables = list(self._variables(self.resolver)) if self.resolver else []
-        return ExecutionLog(list(self._statements(self.sent.kept(error), variables)), variables)
+        try:
+            variables = list(self._variables(self.resolver)) if self.resolver else []
+            return ExecutionLog(list(self._statements(self.sent.kept(error), variables)), variables)
+        except Exception as fault:  # The rows may be committed, so this must not keep the step's end from the ledger.
+            log.warning("The statements of %s are not recorded: %s", self.step_id, type(fault).__name__)
+            return ExecutionLog([], [])
 
     def store(self, ledger: LedgerWriter, entry: ExecutionLog) -> None:
         run = self.call.run
@@ -73,6 +80,8 @@ class ExecutionLogWriter:
         self, kept: Sequence[SentStatement], variables: Sequence[UsedVariable]
     ) -> Iterator[ExecutedStatement]:
         """A text is cut only after it has been masked, since half a secret might not be recognized."""
+        if not kept:
+            return
         times = map(format_time, self.call.run.frozen.windows.times.values())
         known = KnownValues((*self._renderings, *times, *(variable.value or "" for variable in variables)))
         texts = []
