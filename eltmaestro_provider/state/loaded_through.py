@@ -50,6 +50,8 @@ class LoadedTable:
     name: str
     through: datetime
     held_back_by: str
+    """For a loop, this ends in the item's label, such as `load[orders]`."""
+    batch: str
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,8 @@ def _tables(copies: Iterable[FeedCopy], zone: ZoneInfo) -> list[LoadedTable]:
     earliest: dict[tuple[str, str], LoadedTable] = {}
     for copy in copies:
         task = copy.task + ("" if copy.item == NO_ITEM else copy.item)
-        own = LoadedTable(copy.connection, with_wildcards(copy.table_name), copy.position.in_zone(zone).through, task)
+        through = copy.position.in_zone(zone).through
+        own = LoadedTable(copy.connection, with_wildcards(copy.table_name), through, task, copy.batch)
         key = (copy.connection, copy.table_name)
         earliest[key] = min(earliest.get(key, own), own, key=lambda table: table.through)
     return [earliest[key] for key in sorted(earliest)]

@@ -222,6 +222,15 @@ class Subject:
             run = self.ledger.find_run(run.parent_id) if run.parent_id else None
         return run is not None
 
+    def sees_tasks_in(self, batch: str) -> bool:
+        """A child's tasks hold its caller's variables and run in the top job's DAG, so that DAG's right counts too."""
+        return self.access.sees_tasks and (batch in self.names or DagRights(self.access.user, batch).sees_tasks)
+
+    def sees_tasks_of(self, run: Run | None) -> bool:
+        if run is None or run.parent_id is None:
+            return self.access.sees_tasks
+        return self.sees_tasks_in(self.ledger.job(self.ledger.batch_of(run).job_id).name)
+
     def runs_up_to(self, run: Run, limit: int, names: Sequence[str] = ()) -> list[Run]:
         """Return the runs of that run's job, newest first, without those that a child had outside this job.
 

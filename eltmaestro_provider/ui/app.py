@@ -110,6 +110,7 @@ def variables(access: ToDag, run: RunNumber = None) -> HTMLResponse:
     require(access.sees_tasks)
     with subject_of(access) as subject:
         shown = subject.run(run)
+        require(subject.sees_tasks_of(shown))
         call = subject.stored_jobs.call_of(shown) if shown and shown.began else None
         computed = list(computed_variables(call)) if call else []
         names = {bound for name in mentioned_windows(call.job if call else None) for bound in WINDOWS[name]}
@@ -155,10 +156,12 @@ def tests(access: ToDag, run: RunNumber = None) -> HTMLResponse:
     require(access.sees_tasks)
     with subject_of(access) as subject:
         shown, found = subject.run(run), {}
+        require(subject.sees_tasks_of(shown))
         begun = shown if shown is None or shown.began else subject.ledger.latest_begun(subject.ids, shown.id)
         if shown and begun and begun.version:
             job = subject.stored_jobs.call_of(begun).job
-            found = trends(subject.ledger, job, subject.runs_up_to(shown, _RUNS_IN_A_TREND, job.names))
+            runs = subject.runs_up_to(shown, _RUNS_IN_A_TREND, job.names)
+            found = trends(subject.ledger, job, list(filter(subject.sees_tasks_of, runs)))
         groups = roll_up(points[-1].result for points in found.values())
         return page("tests.html", subject, run=shown, pinned=bool(run), trends=found, groups=groups)
 

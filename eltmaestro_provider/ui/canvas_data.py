@@ -10,8 +10,6 @@ from eltmaestro_provider.job.model import Job
 from eltmaestro_provider.project.layout_file import Positions, read_positions
 from eltmaestro_provider.run.call import Call
 from eltmaestro_provider.state.ledger.records import Status
-from eltmaestro_provider.steps.base.action import Loop
-from eltmaestro_provider.steps.base.registry import all_steps
 from eltmaestro_provider.ui.access import Subject, require, subject_of
 from eltmaestro_provider.ui.diagram import Diagram, diagram_of, diagram_of_changes
 from eltmaestro_provider.ui.metadata import is_unfinished, logs_of
@@ -50,8 +48,10 @@ class StepPanel:
 def graph(access: ToDag, run: RunNumber = None) -> PlacedDiagram:
     with subject_of(access) as subject:
         job, call = _job_and_call(subject, run)
-        drawn = diagram_of(job, subject.ledger, call.run if call else None)
-        return PlacedDiagram(drawn if access.sees_tasks else _without_items(drawn), _positions(subject, job.name))
+        shown = call.run if call else None
+        # A loop's items are values from the warehouse, which only a reader of the DAG's tasks may see.
+        drawn = diagram_of(job, subject.ledger, shown, with_items=subject.sees_tasks_of(shown))
+        return PlacedDiagram(drawn, _positions(subject, job.name))
 
 
 @router.get("/dags/{dag_id}/changes/graph")
@@ -70,6 +70,7 @@ def step(access: ToDag, id: QueryText, run: RunNumber = None, task: QueryText = 
     require(access.sees_tasks)
     with subject_of(access) as subject:
         job, call = _job_and_call(subject, run)
+        require(subject.sees_tasks_of(call.run if call else None))
         report = step_report(subject.ledger, job, call, id, task or None, with_definition=access.sees_code)
         logged = logged_task(subject.ledger, call, id, task or None)
     logs, no_log = _log_links(logged) if logged else [], ""
@@ -90,16 +91,6 @@ def _job_and_call(subject: Subject, run_id: int | None) -> tuple[Job, Call | Non
     if run.status is Status.RUNNING and owner.dag_id and not is_unfinished(owner.dag_id, owner.dag_run_id or ""):
         call = replace(call, run=replace(run, status=Status.TERMINATED))
     return call.job, call
-
-
-def _without_items(drawn: Diagram) -> Diagram:
-    """A loop's items are values from the warehouse, which only a reader of the DAG's tasks may see."""
-    loops = {tag for tag, kind in all_steps().items() if issubclass(kind, Loop)}
-    steps = [
-        replace(step, inner=_without_items(step.inner) if step.inner and step.tag not in loops else None)
-        for step in drawn.steps
-    ]
-    return replace(drawn, steps=steps)
 
 
 def _positions(subject: Subject, job_name: str) -> Positions:

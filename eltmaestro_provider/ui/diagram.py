@@ -76,29 +76,31 @@ class Diagram:
     arrows: list[Arrow]
 
 
-def diagram_of(job: Job, ledger: ReportReader | None = None, run: Run | None = None) -> Diagram:
+def diagram_of(
+    job: Job, ledger: ReportReader | None = None, run: Run | None = None, *, with_items: bool = True
+) -> Diagram:
     """Return the job's diagram, with the states of a run if one is given.
 
     For a run, pass the job of its `Call`, which has the order that the run found. Only Airflow can tell that a DAG run
     has ended without its last task, so a caller that knows this should pass the run as TERMINATED.
     """
     if ledger and run:
-        return _of_states(StepStates.of_run(job, ledger, run), "")
+        return _of_states(StepStates.of_run(job, ledger, run), "", with_items)
     with collected([]):  # If the tables form a circle, the job is drawn as it is written.
         job = with_table_order(job)
-    return _of_states(StepStates(job), "")
+    return _of_states(StepStates(job), "", with_items)
 
 
-def _of_states(states: StepStates, prefix: str) -> Diagram:
+def _of_states(states: StepStates, prefix: str, with_items: bool) -> Diagram:
     job, steps = states.job, []
     for step in job.steps:
         state, result = states.of_step(step)
         drawn = _as_written(prefix + step.id, step.node, type(step))
         drawn = replace(drawn, name=step.label) if step.label else drawn
         if step.id in job.children:
-            inner: Diagram | None = _of_states(states.of_child(step.id), f"{drawn.key}.")
+            inner: Diagram | None = _of_states(states.of_child(step.id), f"{drawn.key}.", with_items)
         else:
-            inner = _of_items(states, step, drawn, prefix)
+            inner = _of_items(states, step, drawn, prefix) if with_items else None
         tasks = [prefix + task_id for task_id in states.tasks_by_step[step.id]]
         steps.append(replace(drawn, state=state, result=result, tasks=tasks, inner=inner))
     arrows = [Arrow(prefix + other, prefix + step.id, kind) for step in job.steps for other, kind in _into(job, step)]

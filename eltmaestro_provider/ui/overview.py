@@ -63,6 +63,7 @@ def overview_page(
         "overview.html",
         subject,
         run=shown,
+        sees_run_tasks=subject.sees_tasks_of(shown),
         dag_run=dag_run,
         pinned=bool(run_id or dag_run),
         progress=progress,

@@ -12,11 +12,11 @@ class Tab:
         from airflow.api_fastapi.core_api.security import get_user
         from fastapi.testclient import TestClient
 
-        from eltmaestro_provider.ui import access, app, job_list, overview
+        from eltmaestro_provider.ui import access, app, canvas_data, job_list, overview
 
         self.world, self.client = world, TestClient(app.app)
         self.now = "2026-12-31 12:00"
-        self.refused, self.hidden = set(), set()
+        self.refused, self.hidden, self.is_paused = set(), set(), False
         tab = self
 
         class Clock(datetime):
@@ -25,17 +25,23 @@ class Tab:
                 return datetime.fromisoformat(tab.now).replace(tzinfo=UTC)
 
         patch.setitem(app.app.dependency_overrides, get_user, lambda: None)
-        patch.setattr(access.DagRights, "_may", lambda _, __, entity: not (entity and entity.name in self.refused))
+        patch.setattr(access.DagRights, "_may", lambda rights, _, entity: self._may(rights.dag_id, entity))
         patch.setattr(access, "readable_jobs", lambda _, names: set(names) - self.hidden)
         patch.setattr(job_list, "import_faults", dict)
         for modules, name, value in (
             ((access, job_list), "job_dags", self._dags),
             ((access, job_list), "known_dag_ids", lambda **_: {dag.id for dag in self._dags()}),
             ((app, job_list), "sees_import_errors", lambda _: True),
+            ((canvas_data,), "is_unfinished", lambda *_: True),
+            ((canvas_data,), "logs_of", lambda *_: []),
             ((overview, job_list), "datetime", Clock),
         ):
             for module in modules:
                 patch.setattr(module, name, value)
+
+    def _may(self, dag_id, entity):
+        """`refused` has entities such as `RUN`, and `MAIN.RUN` for one DAG."""
+        return entity is None or self.refused.isdisjoint((entity.name, f"{dag_id}.{entity.name}"))
 
     def _dags(self, only=None, also=()):
         from eltmaestro_provider.dags.builder import build_dag
@@ -47,7 +53,7 @@ class Tab:
         for path in self.world.folder.glob(f"{only or '*'}.xml"):
             dag = build_dag(load_job(path, read_site()))
             summary = getattr(dag.timetable, "expression", None) or getattr(dag.timetable, "summary", "None")
-            found.append(JobDag(dag.dag_id, "", loader, False, summary, None, sorted(dag.tags)))
+            found.append(JobDag(dag.dag_id, "", loader, self.is_paused, summary, None, sorted(dag.tags)))
         return found
 
     def get(self, path, status=200):

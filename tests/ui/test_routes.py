@@ -2,7 +2,11 @@
 
 import json
 import re
+from urllib.parse import urlencode
 
+import pytest
+
+from tests.state.upgrade.site import DuckDBSite
 from tests.support.world import DAILY
 
 TEST = "<controlTest id='{}' {} abort='false'><expected>select 1</expected><actual>select {}</actual></controlTest>"
@@ -90,3 +94,36 @@ def test_the_canvas_gets_only_what_the_readers_rights_allow(duck, tab):
     tab.refused = {"RUN"}
     for path in (graph, step, changes, "/dags/MAIN/revision"):
         tab.get(path, 403)
+
+
+def test_items_and_a_callers_values_need_the_right_to_the_tasks_of_the_batch(duck, tab):
+    duck.sql("create table t(region text, stamp timestamp)")
+    script = "insert into t select '$VAR_X', timestamp '$BATCH_START_DATA_VALIDITY_TIMESTAMP'"
+    duck.job(f"<forEach id='each' name='$VAR_X'>select 'pri' || 'vate'<sql>{script}</sql></forEach>", name="CHILD")
+    duck.job("<jobStep id='child' job='CHILD.xml'/>", DAILY)
+    duck.run("2026-12-30")
+    open_to_all = ("", "/graph?run=2", "/next")
+    of_tasks = ("/step?run=2&id=each[private]", "/variables?run=2", "/tests?run=2")
+    assert all("each[private]" in tab.get(f"/dags/CHILD{path}").text for path in (*open_to_all[:2], of_tasks[0]))
+    for dag_id, refused in (("MAIN", "MAIN"), ("CHILD", "MAIN"), ("CHILD", "CHILD")):
+        tab.refused = {f"{refused}.TASK_INSTANCE"}
+        assert not any("private" in tab.get(f"/dags/{dag_id}{path}").text for path in open_to_all)
+        for path in of_tasks:
+            tab.get(f"/dags/{dag_id}{path}", 403)
+
+
+@pytest.mark.slow
+def test_the_runs_of_release_0_3_show(duck, tab):
+    DuckDBSite(duck).restore()
+    assert "WINDOW" in tab.text("/jobs")
+    texts = []
+    for job in ("WINDOW", "LOOP", "REGIONS", "FAILED", "LIVE", "SEEDED", "EASY"):
+        run = re.search(r'id="canvas".*? data-run="(\d*)"|$', tab.get(f"/dags/{job}").text)[1] or ""
+        query = {"run": run} if run else {}
+        steps = tab.get(f"/dags/{job}/graph?{urlencode(query)}").json()["graph"]["steps"]
+        for step in steps:
+            steps += step["inner"]["steps"] if step["inner"] else []
+            panel = tab.get(f"/dags/{job}/step?{urlencode(query | {'id': step['key']})}").json()
+            texts += [statement["text"] for statement in panel["report"]["statements"]]
+    assert texts and all("An earlier release recorded" in text for text in texts)
+    assert "Complete through 2 January" in tab.text("/dags/WINDOW")
