@@ -15,6 +15,7 @@ from eltmaestro_provider.run.call import Call, calling_step
 from eltmaestro_provider.state.ledger.records import Run
 from eltmaestro_provider.ui.past_runs import StoredJobs
 from eltmaestro_provider.windows import names
+from eltmaestro_provider.windows.compute import LoadedThrough, loaded_through_at
 from eltmaestro_provider.windows.cycles import CONTINUOUS, DEFAULT_CYCLE, Cron, Cycle, CycleCatalog
 from eltmaestro_provider.windows.walltime import SECOND, Grain, instant_of, wall_time
 
@@ -34,7 +35,7 @@ class JobSchedule:
     cron: Cron | None = None
     lag: timedelta = timedelta()
     is_punctual: bool = False
-    """Whether Airflow starts the job at each boundary. Otherwise it is expected as long after one as it last came."""
+    """Airflow starts a punctual job at each boundary. Another is expected as long after one as it last came."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,11 @@ class MissedRuns:
 
 
 class Firings:
-    """The wall times at which runs are due after a given one. Those of a cycle are counted without the lag."""
+    """These are the wall times at which runs are due after a given run. Those of a cycle do not include the lag."""
 
     def __init__(self, last: Run, schedule: JobSchedule, cycle: Cycle) -> None:
         self._last, self._schedule, self._cycle = last, schedule, cycle
-        self._times = schedule.cron or cycle
+        self._times, self._zone = schedule.cron or cycle, last.frozen.zone
         self._shift = timedelta() if schedule.cron else schedule.lag
 
     @classmethod
@@ -64,21 +65,28 @@ class Firings:
         return None
 
     def _wall(self, instant: datetime) -> datetime:
-        return wall_time(instant - self._shift, self._last.frozen.zone)
+        return wall_time(instant - self._shift, self._zone)
 
-    def horizon(self, firing: datetime) -> datetime:
-        """Return the time from which a run of that firing truncates the ends of its windows."""
-        return firing + self._shift - self._schedule.lag
+    def _clock(self, firing: datetime) -> datetime:
+        return instant_of(firing, self._zone) + self._shift
+
+    def loads(self, firing: datetime) -> LoadedThrough:
+        """Return how far a run of that firing loads. This is a run's own arithmetic, so the two agree on any day."""
+        return loaded_through_at(self._clock(firing), self._zone, self._cycle, None, self._schedule.lag)
 
     def window_end(self, firing: datetime) -> datetime:
-        return self._cycle.floor(self.horizon(firing))
+        return self.loads(firing).validity_end
 
     def latest(self, now: datetime) -> datetime:
         """Return the latest firing whose run should have begun."""
         came = self._wall(self._last.frozen.clock)
         is_punctual = self._schedule.cron or self._schedule.is_punctual
         delay = timedelta() if is_punctual else came - self._times.floor(came)
-        return self._times.floor(self._wall(now - _GRACE) - delay)
+        begun_by = now - _GRACE
+        # When the clocks change, the delay may be meant in wall time or in elapsed time, so the run is given both.
+        firing = self._times.floor(min(self._wall(begun_by) - delay, self._wall(begun_by - delay)))
+        # A firing that daylight saving skips comes later by the length of the jump.
+        return firing if self._clock(firing) <= begun_by else self._times.floor(firing - SECOND)
 
     def missed_by(self, now: datetime) -> MissedRuns | None:
         return self._missed_before(self._times.following(self.latest(now)))
@@ -91,15 +99,16 @@ class Firings:
         return self._missed_before(firing if is_own else self._times.following(firing))
 
     def _missed_before(self, firing: datetime) -> MissedRuns | None:
-        came, zone = self._wall(self._last.frozen.clock), self._last.frozen.zone
+        came = self._wall(self._last.frozen.clock)
         first = self._times.following(came)
         # A time that daylight saving skips is the same instant as the one that the clock jumps to.
-        if instant_of(first, zone) >= instant_of(firing, zone):
+        if self._clock(first) >= self._clock(firing):
             return None
         last = self._times.floor(firing - SECOND)
         # A run that a followed job held back was there for its boundary, though its window ends before it.
         start = max(self._last.frozen.windows.computed[names.VALIDITY.end], self.window_end(came))
-        return MissedRuns(first + self._shift, last + self._shift, start, max(start, self.window_end(last)))
+        first_due, last_due = (wall_time(self._clock(each), self._zone) for each in (first, last))
+        return MissedRuns(first_due, last_due, start, max(start, self.window_end(last)))
 
 
 # A version never changes, and reading one costs more than all the rest of a job's row in the list.
@@ -132,7 +141,7 @@ def _used_grains(call: Call) -> list[Grain]:
 
 @dataclass(frozen=True)
 class Schedules:
-    """The schedules that one job has had. `summary` is the present one, as Airflow words it."""
+    """These are the schedules that one job has had. `summary` is the present one, as Airflow words it."""
 
     jobs: StoredJobs
     summary: str
@@ -143,6 +152,7 @@ class Schedules:
         return self.present(run) if self.is_written_in_python else self._written(run)
 
     def present(self, last: Run) -> JobSchedule:
+        """Return the schedule that the DAG has now. A child has no DAG in its batch, so it keeps that of its run."""
         written = self._written(last)
         if last.parent_id:
             return written
@@ -159,10 +169,10 @@ class Schedules:
         """Return how far the job would be loaded if every run so far had come and succeeded."""
         due = last.due_through
         if firings := Firings.after(last, self.present(last), self.jobs.site.cycles):
-            latest = firings.latest(now)
-            if (end := firings.window_end(latest)) > due:
+            loaded = firings.loads(firings.latest(now))
+            if (end := loaded.validity_end) > due:
                 with suppress(EltError):
                     grains = _cached(_GRAINS, self.jobs, last, _used_grains)
-                    end = min([end, *(grain.floor(firings.horizon(latest)) for grain in grains)])
+                    end = min([end, *map(loaded.cutoff_end, grains)])
             due = max(due, end)
         return due

@@ -94,3 +94,85 @@ def test_an_hour_that_daylight_saving_skips_is_not_missed(duck, tab):
     duck.run("2026-03-29 01:00")
     duck.run("2026-03-29 03:00")
     assert missed(tab, "2026-03-29 01:30") == []
+
+
+BERLIN = "<timezone>Europe/Berlin</timezone>"
+ON_CYCLE = "<schedule cycle='true'/>"
+
+
+# The run's clock is a wall time of the job, and the times at which the page is read are in UTC.
+@pytest.mark.parametrize(
+    ("head", "clock", "says", "expected"),
+    [
+        pytest.param(
+            f"<batchType>HOUR</batchType>{ON_CYCLE}",
+            "2026-06-01 10:00",
+            "1 June, 09:59",
+            {
+                "2026-06-01 11:09": ("", []),
+                "2026-06-01 13:11": ("3 hours late", ["1 June, 11:00 to 1 June, 13:00"]),
+            },
+            id="hourly",
+        ),
+        pytest.param(
+            f"<batchType>WEEK</batchType>{ON_CYCLE}",
+            "2026-06-01",
+            "31 May",
+            {"2026-06-07 23:00": ("", []), "2026-06-08 00:11": ("7 days late", ["8 June"])},
+            id="weekly",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "<batchType>MONTH</batchType><schedule cron='0 6 3 * *'/>",
+            "2026-01-03 06:00",
+            "31 December 2025",
+            {
+                "2026-02-03 05:00": ("", []),
+                "2026-03-03 07:00": ("2 months late", ["3 February, 06:00 to 3 March, 06:00"]),
+            },
+            id="monthly, on the third",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            DAILY,
+            "2026-06-01 09:00",
+            "31 May",
+            {"2026-06-02 09:05": ("", []), "2026-06-02 09:11": ("1 day late", ["2 June"])},
+            id="started by hand",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            f"<batchType>HOUR</batchType>{BERLIN}{ON_CYCLE}",
+            "2026-10-25 02:00",
+            "25 October, 01:59:58",
+            {"2026-10-25 00:30": ("", [])},
+            id="a window stops before the hour that repeats",
+        ),
+        pytest.param(
+            f"{DAILY}{BERLIN}<lag>4h</lag><schedule cron='0 4 * * *'/>",
+            "2026-03-29 04:00",
+            "27 March",
+            {"2026-03-29 12:00": ("", []), "2026-03-30 02:11": ("2 days late", ["30 March, 04:00"])},
+            id="a lag is elapsed time",
+        ),
+        pytest.param(
+            f"{DAILY}{BERLIN}<schedule cron='30 2 * * *'/>",
+            "2026-03-28 02:30",
+            "27 March",
+            {"2026-03-29 01:20": ("", []), "2026-03-29 01:41": ("1 day late", ["29 March, 03:30"])},
+            id="a skipped firing comes later",
+        ),
+    ],
+)
+def test_a_job_is_late_only_by_what_its_runs_would_have_loaded(duck, tab, head, clock, says, expected):
+    duck.job(ONE, head)
+    duck.run(clock)
+    assert {now: (lateness(tab, now), missed(tab, now)) for now in expected} == expected
+    assert f"Complete through {says} " in tab.text("/dags/MAIN")
+
+
+def test_a_paused_job_is_late_and_says_why(duck, tab):
+    duck.job(ONE, DAILY + NIGHTLY)
+    duck.run("2026-12-29 02:00")
+    tab.is_paused = True
+    assert "Complete through 28 December 2 days late paused" in tab.text("/dags/MAIN")
