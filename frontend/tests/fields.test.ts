@@ -69,9 +69,9 @@ test("a text reads back as it was typed, but for indentation, and the comments a
 
 test("a quoted SQL value over several lines gets no indentation", () => {
   fc.assert(
-    fc.property(jobText, typed, (text, inside) => {
+    fc.property(jobText, typed, fc.constantFrom("-- it's", "/* /* */ it's */", "# it's"), (text, inside, comment) => {
       const value = `'${inside.replaceAll("'", "")}\n x'`;
-      const after = writeSlot(parsed(text), slotOf(null, "sql"), `-- it's\nselect ${value}\nfrom t`);
+      const after = writeSlot(parsed(text), slotOf(null, "sql"), `${comment}\nselect ${value}\nfrom t`);
       assert.ok(textOf(after, firstOf(after)).includes(value));
     }),
   );

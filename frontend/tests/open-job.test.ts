@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { beforeEach, mock, test } from "node:test";
 import { ApiError, api, CHANGED_ON_DISK } from "../src/designer/api.ts";
-import { add, paste } from "../src/designer/model/commands.ts";
+import { add, copied, cut, drawArrow, paste, removeArrow } from "../src/designer/model/commands.ts";
 import { draftKey, hasDraftAtRisk, hasStoredDraft } from "../src/designer/model/drafts.ts";
 import { isUnsaved, OpenJob } from "../src/designer/model/OpenJob.ts";
 import { SCHEMA } from "./files.ts";
@@ -25,7 +25,7 @@ const install = (name: string, get: () => unknown) =>
 
 // The file's text serves as its revision.
 let disk: string | null;
-const file = async () => ({ text: disk ?? "", revision: disk ?? "", positions: {} });
+const file = async () => ({ text: disk ?? "", revision: disk ?? "", positions: {}, used_ids: ["sql_7"] });
 api.open = file;
 api.revision = async () => ({ revision: disk });
 api.save = async ({ text, revision }) => {
@@ -124,4 +124,47 @@ test("a pasted step is renamed if its id differs from another's only by its case
   await paste(job, '<sql id="FIRST"/>');
   assert.deepEqual(renameSteps.mock.calls[0]?.arguments[0]?.ids, { FIRST: "FIRST_2" });
   assert.deepEqual(job.present.selected, ["FIRST_2"]);
+});
+
+test("undoing the choice of the changed file brings the conflict back", async () => {
+  const job = await edited();
+  disk = THEIRS;
+  await job.revert();
+  job.undo();
+  await job.followDisk();
+  assert.deepEqual([job.present.text, job.state.conflict], [MINE, { revision: THEIRS }]);
+  await assert.rejects(job.save(), /changed on disk/);
+});
+
+test("closing a tab is a risk once another tab has taken the place of its draft", async () => {
+  await edited();
+  assert.equal(hasDraftAtRisk(), false);
+  localStorage.removeItem(draftKey("dags", "J.xml"));
+  assert.equal(hasDraftAtRisk(), true);
+});
+
+test("a new step gets no id that has a history", async () => {
+  const job = await open();
+  add(job, { tag: "sql", id: "sql_7" }, { beside: [] });
+  assert.deepEqual(job.present.selected, ["sql_2"]);
+});
+
+test("a step that is cut and pasted comes back with its history and all its arrows", async () => {
+  const [moved, others] = ['<sql id="a" formerly="z" after="c"/>', '<sql id="b" onFailure="a"/><sql id="c"/>'];
+  disk = jobWith(moved + others);
+  const job = await open();
+  job.select(["a"]);
+  const text = copied(job);
+  cut(job);
+  await paste(job, text);
+  assert.equal(job.present.text, jobWith(others + moved));
+});
+
+test("an input that replaces another takes its place", async () => {
+  disk = jobWith('<table id="a"/><table id="b"/><table id="c"/><table id="d"/><union id="u" from="a, b"/>');
+  const job = await open();
+  removeArrow(job, { source: "a", target: "u", kind: "rows" });
+  add(job, { tag: "sql" }, { beside: [] });
+  for (const source of ["c", "d"]) drawArrow(job, source, "u", false);
+  assert.match(job.present.text, /from="c b d"/);
 });

@@ -22,8 +22,8 @@ const joined = (document: XmlDocument, from: string, to: string, onFailure = fal
 
 test("a step that is added, joined to another and removed leaves every byte as it was", () => {
   fc.assert(
-    fc.property(jobText, fc.boolean(), (text, onFailure) => {
-      const added = joined(addStep(parsed(text), "sql", { id: "new" }), "new", "s0", onFailure);
+    fc.property(jobText, (text) => {
+      const added = joined(addStep(parsed(text), "sql", { id: "new" }), "new", "s0");
       const kept = added.text.split("\n").filter((line) => !line.includes('"new"'));
       assert.equal(text.split("\n").length - kept.length, 1);
       assert.equal(removeSteps(added, SCHEMA, new Set(["new"])).text, text);
@@ -44,9 +44,12 @@ test("an arrow's kind follows from the step that it leaves, and a step with one 
   );
 });
 
-test("removing a step removes the arrows from it, unless another step has its id", () => {
+test("a removed step loses its arrows, but for a last failure arrow, and unless another has its id", () => {
   const document = job('<sql id="a"/>', '<sql id="b"\n      after="a, c" onFailure="a"/>');
-  assert.equal(removeSteps(document, SCHEMA, new Set(["a"])).text, job('<sql id="b"\n      after="c"/>').text);
+  assert.equal(
+    removeSteps(document, SCHEMA, new Set(["a"])).text,
+    job('<sql id="b"\n      after="c" onFailure="a"/>').text,
+  );
   const twins = job('<sql id="a"/>', '<sql id="a">2</sql>', '<sql id="b" after="a"/>');
   assert.equal(
     removeSteps(twins, SCHEMA, new Set(["a"])).text,
@@ -88,4 +91,14 @@ test("typing is undone up to a pause, and each keystroke starts from the text be
     ["ab", "", "abc"],
   );
   assert.deepEqual(recorded(undone(history), { text: "x" }).future, []);
+});
+
+test("a step that ran after a removed one waits for what that one did", () => {
+  const document = job(
+    '<sql id="a"/>',
+    '<sql id="b" after="a"/>',
+    '<sql id="c" after="b"/>',
+    '<sql id="d" after="c"/>',
+  );
+  assert.equal(removeSteps(document, SCHEMA, new Set("bc")).text, job('<sql id="a"/>', '<sql id="d" after="a"/>').text);
 });

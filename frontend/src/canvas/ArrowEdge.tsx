@@ -3,7 +3,8 @@ import { createContext, memo, use } from "react";
 import { Icon } from "../shared/Icon.tsx";
 import type { Arrow, Point } from "./graph.ts";
 
-export type FlowArrow = Edge<{ arrow: Arrow; route: Point[] }, "arrow">;
+/** `number` is the place of the arrow among the inputs of a step that has several, and otherwise 0. */
+export type FlowArrow = Edge<{ arrow: Arrow; route: Point[]; number: number }, "arrow">;
 
 export const RemoveArrow = createContext<((arrow: Arrow) => void) | undefined>(undefined);
 
@@ -28,10 +29,16 @@ export const ArrowEdge = memo(function ArrowEdge({ data, selected, ...at }: Edge
   const end = { x: at.targetX + HANDLE_RADIUS - TIP, y: at.targetY };
   const route = data?.route ?? [];
   const middle = route[route.length >> 1] ?? { x: (start.x + end.x) / 2, y: (start.y + end.y) / 2 };
+  const last = route.at(-1) ?? start;
   return (
     <>
       <BaseEdge path={curveThrough([start, ...route, end])} />
       <path className="tip" d={`M${end.x} ${end.y - 4}l${TIP} 4l${-TIP} 4z`} />
+      {data?.number ? (
+        <text className="input-number" x={(last.x + end.x) / 2} y={(last.y + end.y) / 2}>
+          {data.number}
+        </text>
+      ) : null}
       {selected && remove && data && (
         <foreignObject x={middle.x - 11} y={middle.y - 11} width={22} height={22}>
           <button

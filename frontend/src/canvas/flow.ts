@@ -56,11 +56,17 @@ export function flowOf(
       });
       if (inside && step.inner) add(step.inner, inside, corner, step.key);
     }
+    const inputs = Map.groupBy(
+      graph.arrows.filter(({ kind }) => kind === "rows"),
+      ({ target }) => target,
+    );
     for (const arrow of graph.arrows) {
       const { source, target, kind } = arrow;
       if (!layout.boxes.has(source) || !layout.boxes.has(target)) continue;
       const id = arrowKey(arrow);
       const route = isDragged(source) || isDragged(target) ? [] : (layout.routes.get(id) ?? []);
+      const siblings = inputs.get(target) ?? [];
+      const number = siblings.length > 1 ? siblings.indexOf(arrow) + 1 : 0;
       const isWritten = canEdit && kind !== "inferred";
       flow.edges.push({
         id,
@@ -69,7 +75,7 @@ export function flowOf(
         target,
         sourceHandle: handleFor(kind),
         targetHandle: "in",
-        data: { arrow, route: route.map(({ x, y }) => ({ x: origin.x + x, y: origin.y + y })) },
+        data: { arrow, number, route: route.map(({ x, y }) => ({ x: origin.x + x, y: origin.y + y })) },
         className: `${kind} ${selected.has(source) || selected.has(target) ? "related" : ""}`,
         selected: selected.has(id),
         selectable: isWritten,

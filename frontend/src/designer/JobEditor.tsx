@@ -13,8 +13,10 @@ import { RunDialog } from "./dialogs/RunDialog.tsx";
 import { renameJob } from "./folder.ts";
 import { Inspector } from "./forms/Inspector.tsx";
 import { add, chosenSteps, type NewStep } from "./model/commands.ts";
+import { hasStoredDraft } from "./model/drafts.ts";
 import { graphOf } from "./model/drawing.ts";
 import type { OpenJob } from "./model/OpenJob.ts";
+import { childPaths } from "./model/paths.ts";
 import { expressionsOf, settingOf } from "./model/steps.ts";
 import { attempt } from "./notices.tsx";
 import { BottomPanel } from "./panels/BottomPanel.tsx";
@@ -55,6 +57,8 @@ export function JobEditor({ job, jobs }: { job: OpenJob; jobs: JobEntry[] }) {
   );
 
   async function runWith(options: RunOptions) {
+    const unsaved = checked && childPaths(job.path, checked).find((path) => hasStoredDraft(job.folder, path));
+    if (unsaved) throw new Error(`The child job ${unsaved} has unsaved edits. Open it, and save or discard them.`);
     await start(options);
     job.select([]);
     setPanel("Run");

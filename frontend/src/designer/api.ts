@@ -76,6 +76,11 @@ export interface JobFile {
   positions: Positions;
 }
 
+export interface OpenedFile extends JobFile {
+  /** The ledger has history of the job's steps under these ids. */
+  used_ids: string[];
+}
+
 /** A draft is a job's text as it stands in the designer, saved or not. */
 export interface Draft {
   path: string;
@@ -118,6 +123,8 @@ export interface Rows {
   columns: Column[];
   rows: (string | null)[][];
   has_more: boolean;
+  /** This says how a run will choose other rows than these, if it will. */
+  note: string;
 }
 
 export interface Connection {
@@ -213,11 +220,11 @@ export const api = {
   schema: () => call<Schema>("schema"),
 
   jobs: () => call<Folder>("jobs/list"),
-  open: (job: Path) => call<JobFile>("jobs/open", job),
+  open: (job: Path) => call<OpenedFile>("jobs/open", job),
   /** The revision is null if the file is gone. */
   revision: (job: Path) => call<{ revision: string | null }>("jobs/revision", job),
   /** This fails with `CHANGED_ON_DISK` unless the file still has the given revision. Null positions stay as saved. */
-  save: (job: Draft & { revision: string | null; positions: Positions | null }) => call<JobFile>("jobs/save", job),
+  save: (job: Draft & { revision: string | null; positions: Positions | null }) => call<OpenedFile>("jobs/save", job),
   create: (job: { name: string; platform: string; connection: string | null }) => call<Path>("jobs/create", job),
   copy: (job: Path & { name: string }) => call<Path>("jobs/copy", job),
   /** The answer lists the other files that were mended. */

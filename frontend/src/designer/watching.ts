@@ -63,8 +63,7 @@ export function useRun(job: OpenJob) {
       const log = view.log.length ? [...kept, ...view.log].slice(-MOST_LOG_LINES) : kept;
       const isUnchanged = log === earlier?.log && JSON.stringify({ ...earlier, log: [] }) === JSON.stringify(view);
       if (isUnchanged) return;
-      if (view.graph)
-        job.idsWithHistory = [...new Set([...job.idsWithHistory, ...view.graph.steps.map(({ key }) => key)])];
+      for (const { key } of view.graph?.steps ?? []) job.idsWithHistory.add(key);
       latest.current = { ...view, log };
       setRun(latest.current);
     });

@@ -6,6 +6,7 @@ import type { FieldSchema } from "../api.ts";
 import { useAnswer } from "../asking.ts";
 import { catalog } from "../catalog.ts";
 import { type Editor, useEditor, useJobState } from "../context.ts";
+import { vacatedPlace } from "../model/commands.ts";
 import { elementAt, namesIn, readSlot, type Slot, withName, withoutName, writeSlot } from "../model/fields.ts";
 import { pathFrom } from "../model/paths.ts";
 import { downstreamOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
@@ -28,7 +29,7 @@ export interface ValueProps {
 const MOST_IN_A_MENU = 40;
 
 export const isCheckbox = (field: FieldSchema, value: string) =>
-  field.holds === "boolean" && ["true", "false"].includes(value || field.default);
+  field.holds === "boolean" && field.default !== "" && ["true", "false"].includes(value || field.default);
 
 export function ValueEditor(props: ValueProps) {
   const { document, step, field, slot, label, id, hint } = props;
@@ -107,7 +108,13 @@ interface StepsEditorProps extends ValueProps {
 /** This draws and removes arrows without a mouse. It offers no step that would make a circle. */
 function StepsEditor({ step, field, label, id, value, set }: StepsEditorProps) {
   const steps = useJobState((state) => state.steps);
+  const { job } = useEditor();
   const names = namesIn(value);
+  const isOrdered = field.name === "from" && names.length > 1;
+  const added = (name: string) =>
+    field.holds === "step"
+      ? withName("", name)
+      : withName(value, name, field.name === "from" ? vacatedPlace(job, step.key) : undefined);
   const excluded = new Set([...names, ...downstreamOf(steps, step.key)]);
   const wantsRows = !field.is_common && field.name !== "after";
   const offered = steps.filter(
@@ -115,9 +122,17 @@ function StepsEditor({ step, field, label, id, value, set }: StepsEditorProps) {
   );
   return (
     <div className="names">
-      {names.map((name) => (
+      {names.map((name, place) => (
         <span key={name} className="chip">
+          {isOrdered && <span className="muted">{place + 1}&nbsp;</span>}
           {name}
+          {isOrdered && place > 0 && (
+            <IconButton
+              icon="arrow-left"
+              label={`Move ${name} earlier`}
+              onClick={() => set(withName(withoutName(value, name), name, place - 1))}
+            />
+          )}
           <IconButton icon="x" label={`Remove ${name} from ${label}`} onClick={() => set(withoutName(value, name))} />
         </span>
       ))}
@@ -126,7 +141,7 @@ function StepsEditor({ step, field, label, id, value, set }: StepsEditorProps) {
         aria-label={label}
         value=""
         className="muted"
-        onChange={(event) => set(withName(field.holds === "step" ? "" : value, event.target.value))}
+        onChange={(event) => set(added(event.target.value))}
       >
         <option value="">{field.holds === "step" && value ? "Change…" : "Add…"}</option>
         {offered.map((other) => (

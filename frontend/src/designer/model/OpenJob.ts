@@ -2,7 +2,7 @@
 
 import { createStore, type StoreApi } from "zustand/vanilla";
 import type { Positions } from "../../canvas/graph.ts";
-import { ApiError, api, CHANGED_ON_DISK, type Draft, type JobFile, type Schema } from "../api.ts";
+import { ApiError, api, CHANGED_ON_DISK, type Draft, type JobFile, type OpenedFile, type Schema } from "../api.ts";
 import { parseXml, type XmlDocument } from "../xml/parse.ts";
 import { draftKey, readDraft, replaceDraft } from "./drafts.ts";
 import { baseFor, type DraftState, type History, historyOf, recorded, redone, undone } from "./history.ts";
@@ -35,28 +35,34 @@ const hasMoved = ({ history: { present }, saved }: JobState) =>
 export const isUnsaved = (state: JobState) => state.history.present.text !== state.saved.text || hasMoved(state);
 
 export class OpenJob {
+  readonly folder: string;
   readonly path: string;
   readonly schema: Schema;
   readonly store: StoreApi<JobState>;
-  /** The job's latest run had steps with these ids. */
-  idsWithHistory: string[] = [];
+  /** Steps of the job have run under these ids. */
+  readonly idsWithHistory: Set<string>;
+  /** This is the XML of the steps that were last cut from this job. */
+  lastCut = "";
   /** Do work that waits for the server after any other such work, so that a save includes a rename just before it. */
   readonly inTurn = oneAtATime();
   private readonly key: string;
   private stored: JobFile | null;
   /** Each keystroke in a field is applied to this, so it is parsed only once. */
   private beforeTyping: XmlDocument | null = null;
+  /** Each draft that was given up for a file that had changed is mapped to the file that it began from. */
+  private readonly givenUp = new WeakMap<DraftState, JobFile>();
 
   static async open(folder: string, path: string, schema: Schema): Promise<OpenJob> {
-    const key = draftKey(folder, path);
-    const stored = readDraft(key);
+    const stored = readDraft(draftKey(folder, path));
     // A draft outlives its file, which may have been deleted or be on another branch.
     const isGone = stored && (await api.revision({ path })).revision === null;
-    return new OpenJob(key, path, schema, isGone ? null : await api.open({ path }), stored);
+    return new OpenJob(folder, path, schema, isGone ? null : await api.open({ path }), stored);
   }
 
-  private constructor(key: string, path: string, schema: Schema, file: JobFile | null, stored: JobFile | null) {
-    this.key = key;
+  private constructor(folder: string, path: string, schema: Schema, file: OpenedFile | null, stored: JobFile | null) {
+    this.key = draftKey(folder, path);
+    this.folder = folder;
+    this.idsWithHistory = new Set(file?.used_ids);
     this.path = path;
     this.schema = schema;
     this.stored = stored;
@@ -129,7 +135,10 @@ export class OpenJob {
   }
 
   undo(): void {
-    this.update({ history: undone(this.state.history) });
+    const history = undone(this.state.history);
+    const saved = this.givenUp.get(history.present);
+    // The conflict comes back with the draft, or else a save would overwrite the other change unasked.
+    this.update({ history, ...(saved && { saved, conflict: { revision: this.state.saved.revision } }) });
   }
 
   redo(): void {
@@ -163,6 +172,7 @@ export class OpenJob {
   revert(): Promise<void> {
     return this.inTurn(async () => {
       const saved = await api.open({ path: this.path });
+      if (saved.revision !== this.state.saved.revision) this.givenUp.set(this.present, this.state.saved);
       const history = recorded(this.state.history, { text: saved.text, positions: saved.positions });
       this.update({ history, saved, conflict: null });
     });

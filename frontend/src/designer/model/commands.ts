@@ -9,6 +9,7 @@ import {
   addStep,
   appendSteps,
   connect,
+  cutSteps,
   freeIds,
   idsInUse,
   inputField,
@@ -30,6 +31,8 @@ export interface NewStep {
 }
 
 export const NEW_STEP_TYPE = "application/x-eltmaestro-step";
+
+const RECENT_EDITS = 30;
 
 export const chosenSteps = ({ state, present }: OpenJob) => stepsWithKeys(state.steps, present.selected);
 
@@ -83,7 +86,23 @@ function lacksInput(step: WrittenStep): boolean {
 }
 
 export function drawArrow(job: OpenJob, source: string, target: string, onFailure: boolean): void {
-  job.edit((document) => connect(document, job.state.steps, source, target, onFailure));
+  job.edit((document) => connect(document, job.state.steps, source, target, onFailure, vacatedPlace(job, target)));
+}
+
+/**
+ * The order of a join's or a minus's inputs decides its rows. So if the step has lately lost an input, return that
+ * input's place, which the next one takes.
+ */
+export function vacatedPlace(job: OpenJob, key: string): number | undefined {
+  const inputsIn = (steps: WrittenStep[]) => steps.filter((step) => step.key === key).flatMap(inputsOf);
+  const inputs = inputsIn(job.state.steps);
+  for (const { text } of inputs.length ? job.state.history.past.slice(-RECENT_EDITS).reverse() : []) {
+    const document = parseXml(text);
+    const earlier = document ? inputsIn(stepsOf(document, job.schema)) : inputs;
+    if (earlier.length > inputs.length) return earlier.findIndex((id, place) => id !== inputs[place]);
+    if (earlier.length < inputs.length) break;
+  }
+  return undefined;
 }
 
 export function removeArrow(job: OpenJob, going: Arrow): void {
@@ -112,14 +131,25 @@ export function copied(job: OpenJob): string {
   return markups.join("\n");
 }
 
+export function cut(job: OpenJob): void {
+  job.lastCut = copied(job);
+  job.edit((document) => cutSteps(document, job.schema, new Set(job.present.selected)), { selected: [] });
+}
+
 export function paste(job: OpenJob, text: string): Promise<void> {
   return job.inTurn(async () => {
-    let alone = job.state.document && withOnlyPasted(job.state.document, job.schema, text);
+    // Steps that were cut from this job come back as themselves, once. Any others must not take over a history.
+    const present = new Set(job.state.steps.map(({ id }) => id.toLowerCase()));
+    const own =
+      text.replaceAll("\r", "") === job.lastCut &&
+      job.state.document &&
+      withOnlyPasted(job.state.document, job.schema, text, true);
+    const areBack = own && stepsOf(own, job.schema).every(({ id }) => !present.has(id.toLowerCase()));
+    let alone = areBack ? own : job.state.document && withOnlyPasted(job.state.document, job.schema, text);
     if (!alone) throw new Error("There are no steps to paste. Copy some, or their XML, first.");
     const pasted = stepsOf(alone, job.schema).map((step) => step.id);
-    // A step that was cut comes back as itself, so only an id that is in the job at present has to change.
-    const present = new Set(idsInUse(job.state.steps).map((id) => id.toLowerCase()));
-    const clashing = pasted.filter((id) => id && present.has(id.toLowerCase()));
+    const taken = new Set(areBack ? [] : takenIds(job).map((id) => id.toLowerCase()));
+    const clashing = pasted.filter((id) => id && taken.has(id.toLowerCase()));
     if (clashing.length) {
       const freeId = freeIds([...takenIds(job), ...pasted]);
       const ids = Object.fromEntries(clashing.map((id) => [id, freeId(id)]));

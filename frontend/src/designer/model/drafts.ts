@@ -10,7 +10,12 @@ const STORAGES = ["sessionStorage", "localStorage"] as const;
 /** The browser has refused these drafts, so they last only as long as the page. */
 const refused = new Map<string, string>();
 
-export const hasDraftAtRisk = () => refused.size > 0;
+/** This page has stored these drafts. Another tab on the same job may have put its own in their place. */
+const written = new Map<string, string>();
+
+/** Tell whether closing the page would lose a draft. */
+export const hasDraftAtRisk = () =>
+  refused.size > 0 || [...written].some(([key, draft]) => localStorage.getItem(key) !== draft);
 
 function storedUnder(key: string): string | null {
   try {
@@ -40,6 +45,7 @@ const serialised = (draft: JobFile | null) =>
 export function replaceDraft(key: string, earlier: JobFile | null, draft: JobFile | null): boolean {
   const [old, fresh] = [serialised(earlier), serialised(draft)];
   refused.delete(key);
+  written.delete(key);
   for (const name of STORAGES) {
     try {
       const storage = globalThis[name];
@@ -50,5 +56,6 @@ export function replaceDraft(key: string, earlier: JobFile | null, draft: JobFil
       if (fresh) refused.set(key, fresh);
     }
   }
+  if (fresh && !refused.has(key)) written.set(key, fresh);
   return !refused.has(key);
 }

@@ -39,7 +39,11 @@ export function graphOf(document: XmlDocument, steps: WrittenStep[], schema: Sch
   function drawn(step: WrittenStep): GraphStep {
     const { key, id, element } = step;
     const { tag, icon, group, gives_rows } = step.schema;
-    const isDisabled = attributeOf(element, "enabled").trim().toLowerCase() === "false";
+    const enabled = attributeOf(element, "enabled").trim();
+    // Only the server knows the value of a variable.
+    const isDisabled = enabled.includes("$")
+      ? checked.get(key)?.state === "disabled"
+      : /^(false|no|off|0)$/i.test(enabled);
     const inRun =
       isDisabled || ran.get(key)?.tag !== tag || ran.get(key)?.state === "disabled" ? undefined : ran.get(key);
     const columns = findings.columns.get(id);

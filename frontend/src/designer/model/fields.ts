@@ -107,10 +107,13 @@ const spelt = (name: string) => (/[\s,"()']/.test(name) ? `"${name.replaceAll('"
 
 export const listOf = (names: string[]) => names.map(spelt).join(" ");
 
-export function withName(list: string, name: string): string {
+/** Add the name before the one at `place`, or else at the end. */
+export function withName(list: string, name: string, place = Infinity): string {
   if (namesIn(list).includes(name)) return list;
   const written = spelt(name);
   const separator = /,\s?/.exec(list.replace(NAME, "x"))?.[0] ?? " ";
+  const next = [...list.matchAll(NAME)][place];
+  if (next) return list.slice(0, next.index) + written + separator + list.slice(next.index);
   return list.trim() ? list.replace(/[\s,]*$/, () => separator + written) : written;
 }
 

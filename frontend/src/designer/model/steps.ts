@@ -89,7 +89,15 @@ function arrowBetween(source: StepSchema, target: StepSchema): WrittenKind | nul
   return inputField(target) ? "rows" : null;
 }
 
-export function connect(document: XmlDocument, steps: WrittenStep[], from: string, to: string, onFailure: boolean) {
+/** `place` is the number of the new input among those of a step that has several. By default it comes last. */
+export function connect(
+  document: XmlDocument,
+  steps: WrittenStep[],
+  from: string,
+  to: string,
+  onFailure: boolean,
+  place?: number,
+) {
   const [source, target] = [from, to].map((key) => steps.find((step) => step.key === key));
   if (!source || !target)
     throw new Error("An arrow joins two steps of this job. Open the child job to edit its steps.");
@@ -99,7 +107,11 @@ export function connect(document: XmlDocument, steps: WrittenStep[], from: strin
   if (!kind) throw new Error(`${from} gives rows, and <${target.schema.tag}> takes none.`);
   const attribute = ARROW_ATTRIBUTES[kind];
   const takesOne = kind === "rows" && inputField(target.schema)?.holds === "step";
-  const list = withName(takesOne ? "" : attributeOf(target.element, attribute), from);
+  const list = withName(
+    takesOne ? "" : attributeOf(target.element, attribute),
+    from,
+    kind === "rows" ? place : undefined,
+  );
   return changed(document, setAttribute(document, target.element, attribute, list));
 }
 
@@ -118,15 +130,49 @@ export function removeArrows(document: XmlDocument, schema: Schema, goes: (arrow
   return result;
 }
 
-export function removeSteps(document: XmlDocument, schema: Schema, keys: ReadonlySet<string>): XmlDocument {
+/** Take the steps out, and leave the arrows from them, which are faults until the steps come back. */
+export function cutSteps(document: XmlDocument, schema: Schema, keys: ReadonlySet<string>): XmlDocument {
   const going = stepsOf(document, schema).filter((step) => keys.has(step.key));
-  const without = changed(
+  return changed(
     document,
     going.map((step) => removeElement(document, step.element)),
   );
+}
+
+/** Remove the steps, and the arrows from them. A step that ran after one of them still waits for what that one did. */
+export function removeSteps(document: XmlDocument, schema: Schema, keys: ReadonlySet<string>): XmlDocument {
+  const without = cutSteps(document, schema, keys);
+  const left = stepsOf(without, schema);
   // If two steps had one id, the arrows now lead from the one that is left.
-  const left = new Set(stepsOf(without, schema).map((step) => step.id));
-  return removeArrows(without, schema, ({ source }) => keys.has(source) && !left.has(source));
+  const leftIds = new Set(left.map((step) => step.id));
+  const gone = new Map(
+    stepsOf(document, schema)
+      .filter(({ id }) => !leftIds.has(id))
+      .map((step) => [step.id, step]),
+  );
+  const bridges = left.flatMap(({ element }) => {
+    const list = attributeOf(element, "after");
+    const awaited = new Set(namesIn(list));
+    for (const id of awaited)
+      for (const earlier of namesIn(attributeOf(gone.get(id)?.element, "after"))) awaited.add(earlier);
+    const bridged = [...awaited].filter((id) => !gone.has(id)).reduce((all, id) => withName(all, id), list);
+    return setAttribute(without, element, "after", bridged);
+  });
+  // What followed a failure's handler must not begin to run always, so that arrow stays as a fault too.
+  const isHandler = (id: string) => gone.get(id)?.element.attributes.has("onFailure");
+  return removeArrowsFrom(changed(without, bridges), schema, (id) => gone.has(id) && !isHandler(id));
+}
+
+/**
+ * Remove the arrows from steps that are not there. A step keeps the last of its failure arrows, as a fault, since
+ * without any it would begin to run when nothing has failed.
+ */
+function removeArrowsFrom(document: XmlDocument, schema: Schema, isMissing: (id: string) => boolean): XmlDocument {
+  const failures = arrowsOf(stepsOf(document, schema)).filter(({ kind }) => kind === "failure");
+  const stillHandlers = new Set(failures.filter(({ source }) => !isMissing(source)).map(({ target }) => target));
+  const goes = ({ source, target, kind }: Arrow) =>
+    isMissing(source) && (kind !== "failure" || stillHandlers.has(target));
+  return removeArrows(document, schema, goes);
 }
 
 export function appendSteps(document: XmlDocument, markups: string[]): XmlDocument {
@@ -165,10 +211,16 @@ export function freeIds(taken: string[]): (wanted: string) => string {
 export const markupOf = ({ text }: XmlDocument, { element }: WrittenStep) => text.slice(element.from, element.to);
 
 /**
- * Return a copy of the job that has only the steps in the pasted text, or null if it has none. They lose `formerly`,
- * which would claim another step's history, and the arrows from steps that neither the text nor the job has.
+ * Return a copy of the job that has only the steps in the pasted text, or null if it has none. Unless they are the
+ * job's own, which were cut from it, they lose `formerly`, which would claim another step's history, and the arrows
+ * from steps that neither the text nor the job has.
  */
-export function withOnlyPasted(document: XmlDocument, schema: Schema, pasted: string): XmlDocument | null {
+export function withOnlyPasted(
+  document: XmlDocument,
+  schema: Schema,
+  pasted: string,
+  areOwn = false,
+): XmlDocument | null {
   const source = parseXml(`<job><steps>${pasted.replace(/\r\n?/g, "\n")}</steps></job>`);
   const steps = source ? stepsOf(source, schema).filter((step) => step.schema.fields.length) : [];
   if (!source || !steps.length) return null;
@@ -183,5 +235,5 @@ export function withOnlyPasted(document: XmlDocument, schema: Schema, pasted: st
   );
   const withoutHistory = stepsOf(alone, schema).flatMap(({ element }) => setAttribute(alone, element, "formerly", ""));
   const known = new Set([...present, ...steps].map((step) => step.id));
-  return removeArrows(changed(alone, withoutHistory), schema, ({ source }) => !known.has(source));
+  return areOwn ? alone : removeArrowsFrom(changed(alone, withoutHistory), schema, (id) => !known.has(id));
 }

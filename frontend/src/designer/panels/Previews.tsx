@@ -32,12 +32,12 @@ export function RowsPreview({ step }: { step: string }) {
   );
   return (
     <Awaited answer={answer}>
-      {({ columns, rows, has_more }) => (
+      {({ columns, rows, has_more, note }) => (
         <>
           <Grid label={`Rows of ${step}`} columns={columns} rows={rows} />
           <footer className="muted">
             {has_more && "The first "}
-            {counted(rows.length, "row")}, as the next run would read them
+            {counted(rows.length, "row")}. {note}
             {has_more && limit < MOST_ROWS && (
               <button type="button" className="add" onClick={() => setLimit(MOST_ROWS)}>
                 Show {MOST_ROWS.toLocaleString("en")}

@@ -7,7 +7,7 @@ import type { Graph } from "../../canvas/graph.ts";
 import { copy } from "../../shared/clipboard.ts";
 import { IconButton } from "../../shared/Icon.tsx";
 import { useEditor, useJobState } from "../context.ts";
-import { add, copied, drawArrow, NEW_STEP_TYPE, paste, removeArrow, removeSelected } from "../model/commands.ts";
+import { add, copied, cut, drawArrow, NEW_STEP_TYPE, paste, removeArrow, removeSelected } from "../model/commands.ts";
 import type { OpenJob } from "../model/OpenJob.ts";
 import { attempt } from "../notices.tsx";
 import { SEARCH_ID } from "../panels/Sidebar.tsx";
@@ -43,7 +43,7 @@ function listenForKeys(job: OpenJob): () => void {
     event.preventDefault();
     lastCopied = copied(job);
     event.clipboardData?.setData("text/plain", lastCopied);
-    if (event.type === "cut") void attempt(() => removeSelected(job));
+    if (event.type === "cut") void attempt(() => cut(job));
   }
 
   function onPaste(event: ClipboardEvent) {

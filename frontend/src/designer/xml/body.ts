@@ -7,6 +7,9 @@ import { textOf, type XmlDocument, type XmlElement } from "./parse.ts";
 export type BodyLanguage = "sql" | "shell" | "text";
 
 const SQL_QUOTED = /--[^\n]*|\/\*[\s\S]*?\*\/|('[^']*'?|"[^"]*"?|`[^`]*`?|(\$\w*\$)[\s\S]*?(?:\2|$))/g;
+// Platforms disagree on an escaped quote, a triple quote, a nested comment and a comment after `#` or `//`. So any
+// line after one of these may be inside quotes.
+const SQL_IN_DOUBT = /\\['"]|'{3}|"{3}|\/\*(?:(?!\*\/)[\s\S])*?\/\*|(?:#|\/\/)[^\n]*['"]/;
 
 /**
  * Change each line whose indentation means nothing. That is all of a command's, since a run takes their common
@@ -15,8 +18,7 @@ const SQL_QUOTED = /--[^\n]*|\/\*[\s\S]*?\*\/|('[^']*'?|"[^"]*"?|`[^`]*`?|(\$\w*
 function mapLines(text: string, language: BodyLanguage, change: (line: string) => string): string {
   if (language === "text") return text;
   const quoted = language === "sql" ? [...text.matchAll(SQL_QUOTED)].filter((match) => match[1]) : [];
-  // Platforms disagree on whether a backslash escapes a quote, so all that follows one may be quoted.
-  const doubtful = language === "sql" ? text.search(/\\['"]|'''|"""/) : -1;
+  const doubtful = language === "sql" ? text.search(SQL_IN_DOUBT) : -1;
   let next = 0;
   return text.replace(/[^\n]+/g, (line: string, start: number) => {
     let match = quoted[next];
