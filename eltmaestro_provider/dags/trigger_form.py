@@ -50,7 +50,7 @@ def trigger_form(job: Job) -> dict[str, Param]:
     Airflow folds every section until a person opens it. It shows a refusal out of view, so each time has a picker.
     """
     reload_from = "Every window starts here. The next run goes on as if this one had not run."
-    reload_to = "Every window ends just before this; by default, where it would have."
+    reload_to = "Every window ends just before this. If it is empty or unfinished, each ends where it would have."
     used = {name for _, member in job.tree() for name in _overrides_in(member)}
     has_days = _has_whole_days(job)
     by_day = has_days and not any(map(_is_finer_than_days, used))

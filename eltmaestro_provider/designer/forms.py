@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from zoneinfo import available_timezones
 
 from fastapi import APIRouter
 
-from eltmaestro_provider.elements.fields import Element, Field, Placement, default_text, fields_by_place
+from eltmaestro_provider.elements.fields import Element, Field, Placement, default_text, fields_by_place, plain_doc
 from eltmaestro_provider.elements.kinds import Holds
 from eltmaestro_provider.errors import collected
 from eltmaestro_provider.hooks.settings import read_site
@@ -22,7 +21,6 @@ from eltmaestro_provider.ui.diagram import SUBJECTS
 
 router = APIRouter()
 
-_LINK = re.compile(r"(`[^`]*`)|\[([^\[\]]*)\]\([^()\s]*\)")
 _SiteChoices = Mapping[tuple[type[Element], str], Sequence[str]]
 """These are further choices for fields, by the element and the field's name in Python."""
 
@@ -112,7 +110,7 @@ def _field(element: type[Element], spec: Field, site_choices: _SiteChoices) -> F
     return FieldSchema(
         name="" if spec.place is Placement.BODY else spec.xml_name,
         place=spec.place.name.lower(),
-        doc=_summary(spec.element) if spec.element else _plain(spec.doc),
+        doc=_summary(spec.element) if spec.element else plain_doc(spec.doc),
         holds=spec.kind.holds,
         required=spec.required,
         many=spec.many,
@@ -126,9 +124,4 @@ def _field(element: type[Element], spec: Field, site_choices: _SiteChoices) -> F
 def _summary(element: type[Element]) -> str:
     """A dataclass without a docstring is given its signature for one, which means nothing to a job's author."""
     doc = element.__doc__ or ""
-    return "" if doc.startswith(f"{element.__name__}(") else _plain(doc)
-
-
-def _plain(doc: str) -> str:
-    """Put a description on one line, and keep only the text of each Markdown link."""
-    return _LINK.sub(lambda found: found[1] or found[2], " ".join(doc.split()))
+    return "" if doc.startswith(f"{element.__name__}(") else plain_doc(doc)

@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from eltmaestro_provider.elements.fields import Element, Field, Placement, Resolved, body_field, fields_by_place
+from eltmaestro_provider.elements.fields import (
+    Element,
+    Field,
+    Placement,
+    Resolved,
+    body_field,
+    fields_by_place,
+    plain_doc,
+)
 from eltmaestro_provider.elements.kinds import BOOLEAN
 from eltmaestro_provider.elements.node import ESCAPE_LESS_THAN, Node
 from eltmaestro_provider.errors import EltError, Faults, are_enough, collected, nearest, suggest
@@ -145,7 +153,7 @@ def _missing_fields(element: type[Element], node: Node) -> list[EltError]:
         if spec.required and not present:
             spellings = {Placement.ATTRIBUTE: f"{spec.xml_name}=", Placement.BODY: "text"}
             what = spellings.get(spec.place, f"<{spec.xml_name}>")
-            doc = spec.doc.partition(". ")[0].rstrip(".")
+            doc = plain_doc(spec.doc).partition(". ")[0].rstrip(".")
             faults.append(EltError(f"<{node.tag}> has no {what}", f"add it: {doc[:1].lower()}{doc[1:]}", node.where))
     return faults
 

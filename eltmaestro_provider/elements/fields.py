@@ -15,6 +15,13 @@ from eltmaestro_provider.elements.kinds import EXACT_TEXT, Holds, Kind
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import Location
 
+_LINK = re.compile(r"(`[^`]*`)|\[([^\[\]]*)\]\([^()\s]*\)")
+
+
+def plain_doc(doc: str) -> str:
+    """Return a description on one line, with only the text of its links. What is in backticks stays as it is."""
+    return _LINK.sub(lambda found: found[1] or found[2], " ".join(doc.split()))
+
 
 class Placement(Enum):
     """A field is written as an attribute, as the element's text, as a child with only text, or as a full child."""

@@ -71,7 +71,7 @@ class Join(SeveralInputs):
         for other, on, kind in zip(others, conditions, kinds, strict=True):
             if (kind is JoinType.CROSS) == bool(on and on.condition):
                 verb = "takes no" if kind is JoinType.CROSS else "needs a"
-                raise EltError(f"a {kind} join {verb} condition", "correct its <on>")
+                raise EltError(f"the {kind} join of {other} {verb} condition", "correct its <on>")
             if filters and kind in (JoinType.RIGHT, JoinType.FULL):
                 raise EltError(f"a {kind} join cannot follow a semi or anti join", "make it a step of its own")
             condition = compiler.condition(on.condition) if on and on.condition else None

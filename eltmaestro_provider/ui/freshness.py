@@ -40,12 +40,18 @@ class Freshness:
             due = schedules.due_through(earlier, begun.frozen.clock) if earlier else EPOCH
         return cls(due, wall_time(now, progress.zone), progress.zone)
 
-    def day(self, moment: datetime) -> str:
-        year = "" if moment.year == self.now.year else f" {moment.year}"
+    def day(self, moment: datetime, needs_year: bool = False) -> str:
+        year = "" if moment.year == self.now.year and not needs_year else f" {moment.year}"
         return f"{moment.day} {calendar.month_name[moment.month]}{year}"
 
-    def moment(self, moment: datetime) -> str:
-        return self.day(moment) if moment.time() == time() else f"{self.day(moment)}, {moment:%H:%M}"
+    def moment(self, moment: datetime, needs_year: bool = False) -> str:
+        day = self.day(moment, needs_year)
+        return day if moment.time() == time() else f"{day}, {moment:%H:%M}"
+
+    def between(self, first: datetime, last: datetime) -> str:
+        """An end without a year would seem to have that of the start."""
+        end = "" if last == first else f" to {self.moment(last, last.year != first.year)}"
+        return self.moment(first) + end
 
     def through(self, end: datetime) -> str:
         """A window leaves out its end, so this names the last day, minute or second that is in it."""

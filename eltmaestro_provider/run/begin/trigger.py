@@ -84,7 +84,10 @@ def _read_setting(trigger: Trigger, name: str, text: str, job: Job) -> None:
         cycle = job.site.cycles.parse(text)
         trigger.cycle = job.cycle if job.cycle and job.cycle.code == cycle.code else cycle
     elif text.strip() and name in TIME_SETTINGS:
-        trigger.times[name] = parse_wall_time(text, job.zone)
+        trigger.times[name] = moment = parse_wall_time(text, job.zone)
+        # A date picker turns a year of two digits into one of the first century. The year 1 stands for "always".
+        if 1 < moment.year < 100:
+            raise EltError(f"{text!r} is in the year {moment.year}", f"write its year in full, as {2000 + moment.year}")
 
 
 class UnusedConf(EltError):

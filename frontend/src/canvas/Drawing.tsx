@@ -45,7 +45,7 @@ export interface DrawingProps {
 const NODE_TYPES = { step: StepNode };
 const EDGE_TYPES = { arrow: ArrowEdge };
 const SELECTION_KEYS = ["Shift", "Control", "Meta"];
-const STEPS_FOR_MINIMAP = 12;
+const STEPS_FOR_MINIMAP = 10;
 const ZOOM_FOR_DETAIL = 0.25;
 const MOST_DRAWN = 100;
 const MOST_DRAWN_FROM_AFAR = 1000;

@@ -42,12 +42,14 @@ export const handleFor = (kind: ArrowKind) => (kind === "failure" ? "failure" : 
 /** Return the class that colours the step: its change in a comparison, or else its faults, or else its state. */
 export const toneOf = (step: GraphStep) => step.change ?? (step.faults?.length ? "failed" : step.state);
 
+/** The foot of a step has room for few words, and its icon already says that the step is complete. */
+const shortResult = ({ result }: GraphStep) => result.replace(/^complete · /, "").replace(/^compiled into /, "in ");
+
 export const StepNode = memo(function StepNode({ data: { step, isUnfolded }, isConnectable }: NodeProps<FlowStep>) {
   const toggleFold = use(ToggleFold);
   const { faults = [], warnings = [] } = step;
   const about = step.subject || step.excerpt;
-  const result =
-    step.change ?? (faults.length ? counted(faults.length, "fault") : step.result.replace(/^complete · /, ""));
+  const result = step.change ?? (faults.length ? counted(faults.length, "fault") : shortResult(step));
   const icon = step.change ? undefined : faults.length ? "circle-alert" : STATE_ICONS[step.state];
   const shape = `${step.gives_rows ? "gives-rows" : ""} ${isUnfolded ? "unfolded" : ""}`;
   return (

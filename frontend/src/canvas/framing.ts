@@ -41,12 +41,13 @@ export function useFraming({ boxes, foldsAround, notable, chosen, chosenBox, isD
     setOpen(true);
   }
 
-  const show = useEffectEvent((key: string | undefined) => {
+  const show = useEffectEvent((key: string | undefined, isSought = false) => {
     const box = boxToShow(key);
     // After a large change of the frame, as into full screen, the old viewport would leave the graph in a corner.
     const hasNewFrame = Math.abs(height - heightAtOpening.current) > heightAtOpening.current / 4;
     if (!isOpen || hasNewFrame) open(box);
-    else if (box && !isDragging) void view.setViewport(revealing(bounds(), frame, box, view.getViewport()), GLIDE);
+    else if (box && !isDragging)
+      void view.setViewport(revealing(bounds(), frame, box, view.getViewport(), isSought), GLIDE);
   });
 
   // An edit may move the chosen step, and a panel that opens may cover it.
@@ -60,7 +61,7 @@ export function useFraming({ boxes, foldsAround, notable, chosen, chosenBox, isD
   const [revealed, setRevealed] = useState<{ key: string }>();
   const reveal = useCallback((key: string) => setRevealed({ key }), []);
   useEffect(() => {
-    if (revealed) show(revealed.key);
+    if (revealed) show(revealed.key, true);
   }, [revealed]);
 
   return { isOpen, reveal, fit: () => view.setViewport(fitting(bounds(), frame), GLIDE) };

@@ -5,6 +5,7 @@ import type { Box, Size } from "./columns.ts";
 
 export const LEAST_ZOOM = 0.02;
 const LEAST_READABLE_ZOOM = 0.6;
+const LEAST_CLICKED_ZOOM = 0.35;
 const READING_ZOOM = 0.85;
 // The search box lies along the top, and the legend along the bottom.
 const MARGIN = { left: 24, right: 24, top: 52, bottom: 36 };
@@ -43,9 +44,12 @@ export function opening(bounds: Box, frame: Size, wanted: Box): Viewport {
   };
 }
 
-/** Move as little as will bring the box into view. If it is too small to read there, open on it afresh. */
-export function revealing(bounds: Box, frame: Size, box: Box, now: Viewport): Viewport {
-  if (now.zoom < LEAST_READABLE_ZOOM * 0.6) return opening(bounds, frame, box);
+/**
+ * Move as little as will bring the box into view. If it is too small to read there, open on it afresh.
+ * A person who clicks on a step has already found it, so only a very small one is zoomed in on.
+ */
+export function revealing(bounds: Box, frame: Size, box: Box, now: Viewport, isSought: boolean): Viewport {
+  if (now.zoom < (isSought ? LEAST_READABLE_ZOOM : LEAST_CLICKED_ZOOM)) return opening(bounds, frame, box);
   const along = (start: "x" | "y", length: keyof Size, before: number, after: number) => {
     const least = before - box[start] * now.zoom;
     const most = frame[length] - after - (box[start] + box[length]) * now.zoom;

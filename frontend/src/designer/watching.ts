@@ -37,7 +37,9 @@ export function useChecks(job: OpenJob, generation: number) {
   const findings = useMemo(() => {
     const unchecked = error ? [{ line: null, step: null, cause: error, remedy: "", is_warning: false }] : [];
     return {
-      faults: [...unchecked, ...(check.value?.faults ?? []), ...(mapping.value?.faults ?? [])],
+      faults: [...unchecked, ...(check.value?.faults ?? []), ...(mapping.value?.faults ?? [])].sort(
+        (one, other) => Number(one.is_warning) - Number(other.is_warning),
+      ),
       columns: new Map(Object.entries(mapping.value?.columns ?? {})),
       variables,
       overrides: check.value?.overrides ?? [],

@@ -30,8 +30,11 @@ export const basics = (language: LanguageName | "text", label: string): Extensio
 ];
 
 const fromOutside = Annotation.define<boolean>();
-// Ctrl+Enter runs the job.
-const KEYS = [{ key: "Tab", run: acceptCompletion }, ...defaultKeymap.filter(({ key }) => key !== "Mod-Enter")];
+// Ctrl+Enter runs the job, and Escape goes back to the canvas.
+const KEYS = [
+  { key: "Tab", run: acceptCompletion },
+  ...defaultKeymap.filter(({ key }) => key !== "Mod-Enter" && key !== "Escape"),
+];
 
 interface CodeEditorProps {
   value: string;

@@ -1,9 +1,10 @@
 /** An `ElementForm` is generated from the schema of an element, so a step needs no form of its own. */
 
-import { createElement, Fragment, type ReactNode, useEffect, useId, useState } from "react";
+import { createElement, Fragment, type MouseEvent, type ReactNode, useEffect, useId, useState } from "react";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import type { ElementSchema, FieldSchema } from "../api.ts";
 import { useEditor } from "../context.ts";
+import { focusNewRow } from "../focus.ts";
 import { faultText } from "../model/drawing.ts";
 import {
   addChild,
@@ -58,7 +59,7 @@ export function ElementForm({ shown, replaced = {}, ...form }: ElementFormProps)
   // This is decided once, since a field that moved when it got a value would lose the focus.
   const [inView] = useState(() => {
     const isEarly = (field: FieldSchema, index: number) =>
-      !field.is_common && (index < shown || field.place === "body");
+      !field.is_common && (index < shown || field.place === "body" || field.many);
     return new Set(
       fields
         .filter((field, index) => field.required || hasValue(field) || isEarly(field, index))
@@ -202,7 +203,10 @@ function Children({ field, ...form }: FormProps & { field: FieldSchema }) {
       </fieldset>
     );
   });
-  const add = () => attempt(() => job.edit((document) => addChild(document, path, field.name)));
+  function add({ currentTarget }: MouseEvent) {
+    void attempt(() => job.edit((document) => addChild(document, path, field.name)));
+    focusNewRow(currentTarget.parentElement, ":scope > :is(.card, .leaf-row)");
+  }
   return (
     <div className="children">
       {!field.element && count > 0 && <span className="muted">{field.name}</span>}

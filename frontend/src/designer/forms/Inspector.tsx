@@ -1,6 +1,6 @@
 /** The inspector shows the form of the chosen step or, if none is chosen, that of the job's own settings. */
 
-import { useState } from "react";
+import { useRef, useState } from "react";
 import { isArrowKey } from "../../canvas/graph.ts";
 import { Icon, IconButton } from "../../shared/Icon.tsx";
 import { counted } from "../../shared/words.ts";
@@ -134,7 +134,7 @@ function StepForm({ document, step }: { document: XmlDocument; step: WrittenStep
         <span className={`tile group-${schema.group}`}>
           <Icon name={schema.icon} size={16} />
         </span>
-        <IdInput key={step.key} step={step} />
+        <IdInput step={step} />
         <StepButtons />
       </header>
       <p className="muted step-doc">
@@ -160,14 +160,18 @@ function StepForm({ document, step }: { document: XmlDocument; step: WrittenStep
 function IdInput({ step }: { step: WrittenStep }) {
   const { job } = useEditor();
   const [typed, setTyped] = useState<string | null>(null);
+  const isRenaming = useRef(false);
 
   async function commit() {
+    if (isRenaming.current) return;
+    isRenaming.current = true;
     const id = typed?.trim() ?? step.id;
     const slot = { path: step.path, attribute: "id", language: "text", isImplied: false } as const;
     // Nothing can refer to a step whose id is missing or is another's.
     const setId = () => job.edit((document) => writeSlot(document, slot, id), { selected: [id] });
     if (id !== step.id) await attempt(step.key === step.id ? () => rename(job, step.id, id) : setId);
     setTyped(null);
+    isRenaming.current = false;
   }
 
   return (
@@ -181,8 +185,11 @@ function IdInput({ step }: { step: WrittenStep }) {
       onBlur={commit}
       onKeyDown={(event) => {
         const isCommand = (event.ctrlKey || event.metaKey) && event.key === "s";
-        if (event.key === "Enter" || isCommand) event.currentTarget.blur();
-        if (event.key === "Escape") setTyped(null);
+        if (event.key === "Enter" || isCommand) void commit();
+        if (event.key !== "Escape" || typed === null) return;
+        // This Escape gives up the new id, and must not also leave the field, which would commit it.
+        event.preventDefault();
+        setTyped(null);
       }}
     />
   );

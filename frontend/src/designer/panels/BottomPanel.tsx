@@ -53,7 +53,12 @@ export function BottomPanel({ panel, onChange, chosen, run, onFault }: BottomPan
         />
       )}
       <header>
-        <Tabs<PanelName> names={PANELS} chosen={panel} onChoose={onChange} counts={{ Faults: faults.length }} />
+        <Tabs<PanelName>
+          names={PANELS}
+          chosen={panel}
+          onChoose={onChange}
+          counts={{ Faults: faults.filter((fault) => !fault.is_warning).length || faults.length }}
+        />
         {chosen && panel !== "Faults" && <span className="chip">{chosen}</span>}
         <span className="end">
           <IconButton

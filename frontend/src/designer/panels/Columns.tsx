@@ -7,9 +7,10 @@ import { matches } from "../../shared/words.ts";
 import type { ElementSchema, FieldSchema } from "../api.ts";
 import { catalog, sqlId, sqlName } from "../catalog.ts";
 import { useEditor } from "../context.ts";
+import { focusNewRow } from "../focus.ts";
 import { RowButtons, slotOf } from "../forms/ElementForm.tsx";
 import { ValueEditor } from "../forms/ValueEditor.tsx";
-import { addChild, childrenTagged, elementAt, writeSlot } from "../model/fields.ts";
+import { addChild, childrenTagged, elementAt, readSlot, withName, writeSlot } from "../model/fields.ts";
 import { expressionsOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
 import { attempt } from "../notices.tsx";
 import { attributeOf, type XmlDocument } from "../xml/parse.ts";
@@ -21,6 +22,11 @@ export function Columns({ document, step }: { document: XmlDocument; step: Writt
   const output = columns.get(step.id);
 
   async function addColumn({ tag }: ElementSchema, input: string, { name }: Column) {
+    // In a step that groups its rows, an input's column can be kept only by grouping by it.
+    if (step.schema.fields.some((field) => field.name === "groupBy")) {
+      const slot = { path: step.path, attribute: "groupBy", language: "text", isImplied: false } as const;
+      return job.edit((base) => writeSlot(base, slot, withName(readSlot(base, slot), name)));
+    }
     const isSame = (other: string) => other.toLowerCase() === name.toLowerCase();
     const written = childrenTagged(step.element, tag);
     const isTaken = written.some((element) => isSame(attributeOf(element, "name")));
@@ -166,7 +172,10 @@ function Expressions({ document, step, schema, output }: ExpressionsProps) {
       <button
         type="button"
         className="add"
-        onClick={() => attempt(() => job.edit((base) => addChild(base, step.path, schema.tag)))}
+        onClick={({ currentTarget }) => {
+          void attempt(() => job.edit((base) => addChild(base, step.path, schema.tag)));
+          focusNewRow(currentTarget.parentElement, "tr");
+        }}
       >
         <Icon name="plus" size={13} />
         Add an expression

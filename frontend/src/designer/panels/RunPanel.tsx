@@ -28,7 +28,7 @@ export function RunPanel({ run, step }: { run: RunView | undefined; step: string
     <div className="report run-log">
       <header>
         <span className={`pill ${toneOfRun(run)}`}>{statusOfRun(run)}</span>
-        <span className="muted">{run.summary}</span>
+        <span className="muted">{run.id === null && run.is_live ? "Reading the job…" : run.summary}</span>
       </header>
       {run.message && <p className={`notice ${toneOfRun(run)}`}>{run.message}</p>}
       {lines.length > 0 && <Log lines={lines} />}

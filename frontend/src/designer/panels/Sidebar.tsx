@@ -6,6 +6,7 @@ import { Icon, IconButton } from "../../shared/Icon.tsx";
 import { matches } from "../../shared/words.ts";
 import { catalog } from "../catalog.ts";
 import { useEditor } from "../context.ts";
+import { focusForm } from "../focus.ts";
 import { Tabs } from "../Tabs.tsx";
 import { Addable, type Adding } from "./Addable.tsx";
 import { Connections } from "./Connections.tsx";
@@ -44,6 +45,7 @@ export function Sidebar({ onAdd }: Adding) {
     if (tab !== "Steps" || !search.trim() || !found[0]) return;
     onAdd({ tag: found[0].tag });
     setSearch("");
+    focusForm();
   }
 
   function refresh() {

@@ -7,6 +7,7 @@ import type { Graph } from "../../canvas/graph.ts";
 import { copy } from "../../shared/clipboard.ts";
 import { IconButton } from "../../shared/Icon.tsx";
 import { useEditor, useJobState } from "../context.ts";
+import { focusCanvas } from "../focus.ts";
 import { add, copied, cut, drawArrow, NEW_STEP_TYPE, paste, removeArrow, removeSelected } from "../model/commands.ts";
 import type { OpenJob } from "../model/OpenJob.ts";
 import { attempt } from "../notices.tsx";
@@ -20,6 +21,8 @@ const isForText = ({ target }: Event) =>
 
 function listenForKeys(job: OpenJob): () => void {
   function onKey(event: KeyboardEvent) {
+    const isInDialog = event.target instanceof Element && event.target.closest("dialog");
+    if (event.key === "Escape" && isForText(event) && !isInDialog && !event.defaultPrevented) return focusCanvas();
     if (isForText(event) || event.altKey) return;
     const actions: Record<string, (() => unknown) | undefined> =
       event.ctrlKey || event.metaKey
