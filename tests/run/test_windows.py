@@ -142,6 +142,7 @@ def test_only_the_named_variable_changes(duck):
         ("--set=JOB_CUTOFF_DAY_END_TS=2026-01-01", "not one of the 17"),
         ("--set=RELOAD_FORM=2026-01-01", "did you mean RELOAD_FROM?"),
         ("--set=RELOAD_TO=2026-01-01", "without RELOAD_FROM"),
+        ("--set=RELOAD_FROM=0026-01-01", "write its year in full, as 2026"),
         ("--set==x", "NAME=VALUE"),
         ("--type=DAYLY", "did you mean DAILY?"),
         ("--now=2999-01-01", "in the future"),
