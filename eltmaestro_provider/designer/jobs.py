@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from eltmaestro_provider.designer.file_text import editable_text
 from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath, revision_of
-from eltmaestro_provider.designer.summaries import summaries_in
+from eltmaestro_provider.designer.history import OPENING_SECONDS, require_no_history, used_ids
+from eltmaestro_provider.designer.summaries import names_of, summaries_in
 from eltmaestro_provider.elements.xml_text import escape_xml
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.hooks.ledger import read_ledger
@@ -60,6 +61,8 @@ class OpenedJob:
     text: str
     revision: str
     positions: Positions
+    used_ids: list[str]
+    """The job has a history under these step ids, so a new step must not take one."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ def create_job(job: JobToCreate, folder: InFolder) -> JobPath:
     platform_id = f"\n  <platformID>{escape_xml(conn_id)}</platformID>" if conn_id else ""
     text = _EMPTY_JOB.format(name=name, platform=platform.code, platform_id=platform_id)
     file = f"{name}.xml"
+    require_no_history(name)
     with folder.locked():
         files = folder.project_files()
         require_free_files(files, folder.root / file)
@@ -125,7 +129,8 @@ def create_job(job: JobToCreate, folder: InFolder) -> JobPath:
 
 
 def _opened(folder: JobFolder, name: str, content: bytes) -> OpenedJob:
-    return OpenedJob(editable_text(content), revision_of(content), folder.positions(name))
+    used = used_ids(names_of(folder, name), OPENING_SECONDS)
+    return OpenedJob(editable_text(content), revision_of(content), folder.positions(name), used)
 
 
 def _last_statuses() -> Mapping[str, str]:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass
 
 from fastapi import APIRouter
 
 from eltmaestro_provider.designer.file_text import editable_text
 from eltmaestro_provider.designer.folder import Draft, InFolder, JobFolder, JobPath
+from eltmaestro_provider.designer.history import NAMING_SECONDS, require_no_history, used_ids
 from eltmaestro_provider.designer.summaries import names_of
-from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.hooks.ledger import read_ledger
-from eltmaestro_provider.hooks.settings import read_site
 from eltmaestro_provider.job.head import JOB_NAME
 from eltmaestro_provider.project.authoring.job_renaming import JobRename, copy_job
 from eltmaestro_provider.project.authoring.job_text import JobText
 from eltmaestro_provider.project.authoring.step_renaming import StepRename, saved_ids
 
-log = logging.getLogger(__name__)
 router = APIRouter()
 
 
@@ -48,17 +44,20 @@ class MendedFiles:
 
 @router.post("/steps/rename")
 def rename_steps(draft: StepsToRename, folder: InFolder) -> MendedDraft:
-    rename = StepRename(_job_text(folder, draft.path, folder.content_of(draft)), draft.ids)
-    if draft.keeps_history:
-        return MendedDraft(editable_text(rename.keeping_history(saved_ids(folder.read_if_present(draft.path)))))
-    return MendedDraft(editable_text(rename.as_new_steps()))
+    job = _job_text(folder, draft.path, folder.content_of(draft))
+    rename = StepRename(job, draft.ids)
+    if not draft.keeps_history:
+        return MendedDraft(editable_text(rename.as_new_steps()))
+    saved = saved_ids(folder.read_if_present(draft.path))
+    used = used_ids([*job.names, *names_of(folder, draft.path)], NAMING_SECONDS)
+    return MendedDraft(editable_text(rename.keeping_history(saved, set(used))))
 
 
 @router.post("/jobs/rename")
 def rename_job(wanted: JobToRename, folder: InFolder) -> MendedFiles:
     name = JOB_NAME.parse(wanted.name)
     if name not in names_of(folder, wanted.path):
-        _require_no_history(name)
+        require_no_history(name)
     with folder.locked():
         job = _job_text(folder, wanted.path, folder.read_revision(wanted.path, wanted.revision))
         renamed = JobRename(job, name).carry_out()
@@ -68,7 +67,7 @@ def rename_job(wanted: JobToRename, folder: InFolder) -> MendedFiles:
 @router.post("/jobs/copy")
 def copy(wanted: JobToCopy, folder: InFolder) -> JobPath:
     name = JOB_NAME.parse(wanted.name)
-    _require_no_history(name)
+    require_no_history(name)
     with folder.locked():
         path = copy_job(_job_text(folder, wanted.path, folder.read(wanted.path)), name)
     return JobPath(path=folder.name_of(path))
@@ -76,15 +75,3 @@ def copy(wanted: JobToCopy, folder: InFolder) -> JobPath:
 
 def _job_text(folder: JobFolder, name: str, content: bytes) -> JobText:
     return JobText(folder.project_files(), folder.job_path(name), content)
-
-
-def _require_no_history(name: str) -> None:
-    try:
-        with read_ledger(read_site()) as ledger:
-            has_run = bool(ledger.job_ids([name]))
-    except EltError as error:  # A ledger that is down must not keep anyone from editing jobs.
-        log.warning("The ledger cannot say whether a job has run as %s: %s", name, error)
-        return
-    if has_run:
-        cause = f"another job has run as {name}, and this one would go on from that job's checkpoints"
-        raise EltError(cause, "choose another name")

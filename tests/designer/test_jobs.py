@@ -1,6 +1,8 @@
 import json
 import os
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Barrier
 
 import pytest
@@ -62,6 +64,38 @@ def test_the_list_shows_the_last_status_through_a_rename_and_does_without_the_le
     assert "taken by MAIN.xml" in call("create", 409, name="X", platform="DUCKDB", connection=None)
     duck.setenv("AIRFLOW_CONN_ELTMAESTRO_DEFAULT", "{broken")
     assert [job["last_status"] for job in call("list")["jobs"]] == [None, None]
+
+
+def test_the_ids_that_have_a_history_outlast_renames_and_pruning(ledgered, designer_in, monkeypatch):
+    world = ledgered
+    monkeypatch.setattr("eltmaestro_provider.designer.jobs.OPENING_SECONDS", 30)
+    client = designer_in(world.folder)
+    world.job('<sql id="gone">select 1</sql><forEach id="each" name="$VAR_N">select 1<sql>select 1</sql></forEach>')
+    assert client.post("jobs/open", json={"path": "MAIN.xml"}).json()["used_ids"] == []
+    world.run("2020-01-01")
+    path = world.job('<sql id="kept">select 1</sql>')
+    for day in (2, 3, 4):
+        world.run(f"2020-01-0{day}")
+    world.cli("prune", "MAIN.xml", "--keep=1", "--older-than=1d")
+    assert len(world.history()) == 3
+    opened = client.post("jobs/open", json={"path": "MAIN.xml"}).json()
+    opened["text"] = opened["text"].replace("<jobName>MAIN", '<jobName formerly="MAIN">NEW')
+    saved = client.post("jobs/save", json={"path": "MAIN.xml", **opened}).json()
+    assert opened["used_ids"] == saved["used_ids"] == ["each", "gone", "kept"]
+    path.unlink()
+    refused = client.post("jobs/create", json={"name": "MAIN", "platform": "DUCKDB", "connection": None})
+    assert "another job has run as MAIN" in refused.json()["message"]
+
+
+def test_a_job_opens_without_a_ledger_that_is_locked_or_down(duck, call, monkeypatch):
+    monkeypatch.setattr("eltmaestro_provider.designer.jobs.OPENING_SECONDS", 0.05)
+    duck.job('<sql id="s">select 1</sql>', folder="jobs")
+    duck.run(job="jobs/MAIN")
+    with closing(sqlite3.connect(next(duck.home.rglob("ledger.db")), isolation_level=None)) as other:
+        other.executescript("pragma locking_mode = exclusive; begin exclusive")
+        assert call("open", path="MAIN.xml")["used_ids"] == []
+    duck.setenv("AIRFLOW_CONN_ELTMAESTRO_DEFAULT", "{broken")
+    assert call("open", path="MAIN.xml")["used_ids"] == []
 
 
 def test_opening_and_saving_does_not_touch_the_file(root, call):

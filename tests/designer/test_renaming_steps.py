@@ -143,11 +143,25 @@ def test_every_kind_of_reference_is_mended_in_a_job_with_faults(rename):
     assert rename(text.replace("@", "orders"), {"orders": "sales"}) == text.replace("@", "sales")
 
 
-def test_a_subquery_of_an_expression_must_not_come_to_read_a_real_table(rename):
-    steps = (
-        f'{SOURCES}<table id="t" name="sales"/><filter id="f" from="orders">a > (select min(a) from orders)</filter>'
-    )
-    assert "may also be a table" in rename(job(steps), {"orders": "sales"}, status=409)
+def test_a_subquery_goes_on_reading_its_input_if_a_real_table_has_the_new_id(duck, rename):
+    duck.sql("create table sales as select 100 as a; create table placed as select n as a from range(3) r(n)")
+    steps = """<table id="orders" name="placed"/><table id="t" name="sales"/>
+        <filter id="f" from="orders">a > (select min(a) from orders)</filter>
+        <union id="u" from="f t"/><target id="load" from="u" table="result" mode="overwrite"/>"""
+    before = duck.job(steps).read_text()
+    assert duck.write("MAIN.xml", rename(before, {"orders": "sales"})).read_text() == before.replace("orders", "sales")
+    duck.run()
+    assert duck.column("select a from result order by a") == [1, 2, 100]
+
+
+def test_a_step_cannot_take_an_id_that_only_the_ledger_remembers(duck, rename):
+    duck.job('<sql id="gone">select 1</sql><sql id="old">select 1</sql>')
+    duck.run()
+    text = duck.job('<sql id="a">select 1</sql><sql id="b" formerly="old">select 1</sql>').read_text()
+    assert "another step has run as gone" in rename(text, {"a": "gone"}, keeps_history=True, status=409)
+    assert 'id="old" formerly="b"' in rename(text, {"b": "old"}, keeps_history=True)
+    restored = text.replace('id="a"', 'id="gone"')
+    assert 'id="back" formerly="gone"' in rename(restored, {"gone": "back"}, keeps_history=True)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +239,9 @@ def test_renaming_there_and_back_gives_the_same_bytes_and_rows(duck, rename):
     duck.sql("create table shop.people as select n as id, 'p' || n as name from range(4) r(n)")
     for seed in range(25):
         rng = random.Random(seed)
-        before = duck.job(random_job(rng)).read_text()
+        # Each is a job of its own, since a task cannot take an id that another has run under.
+        before = duck.job(random_job(rng)).read_text().replace("MAIN", f"JOB_{seed}")
+        duck.write("MAIN.xml", before)
         olds = rng.sample(["orders", "people", "q", "j", "f", "load"], rng.randint(1, 6))
         ids = dict(zip(olds, rng.sample(["group", "a-b", "1st", "Sales", "x_1", "source", "left"], 7), strict=False))
         if seed % 3 == 0:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
 from pathlib import Path
 
 from eltmaestro_provider.elements.fields import Element, Field, Placement, Resolved, body_field, fields_by_place
@@ -28,13 +27,11 @@ from eltmaestro_provider.project.authoring.job_text import (
 from eltmaestro_provider.project.authoring.name_uses import NameUses
 from eltmaestro_provider.project.authoring.sql_renaming import SqlRename
 from eltmaestro_provider.sources.ranges import EXTRACT_CONDITION, split_qualifier
-from eltmaestro_provider.sql.compiler import Part, contested_ids
 from eltmaestro_provider.steps.base.registry import all_steps
 from eltmaestro_provider.steps.base.row_step import RowStep
 from eltmaestro_provider.steps.base.step import STEP_ID, Step
 from eltmaestro_provider.steps.export import Export
 from eltmaestro_provider.steps.query import Query
-from eltmaestro_provider.steps.table import Table
 
 _ARROWS = fields_by_place(Step, Placement.ATTRIBUTE)
 _PATH = re.compile(r"""\bpath\s*=\s*(?:"([^"]*)"|'([^']*)')""")
@@ -107,25 +104,29 @@ class StepRename:
             self.job.xml.set_attribute(self._by_id[old].node, "formerly", None)
         return self.job.xml.edited()
 
-    def keeping_history(self, saved: Collection[str] | None) -> bytes:
-        """Rename steps so that each goes on from where it was. Without `saved`, any id may have a history."""
+    def keeping_history(self, saved: Collection[str] | None, used: Collection[str]) -> bytes:
+        """Rename steps so that each goes on from where it was. The ledger has a history for each id in `used`.
+
+        So may each id in `saved`, on another site. Without `saved`, any id may.
+        """
         self._mend()
         uses = NameUses(self.job, {"STEPID"})
         taken = {self.ids.get(step.id, step.id) for step in self.steps}
         for old, new in self.ids.items():
             step = self._by_id[old]
-            has_run = is_valid(STEP_ID, old) and (saved is None or old in saved)
+            is_known = saved is None or old in saved or (old in used and not step.gives_rows)
+            has_run = is_valid(STEP_ID, old) and is_known
             with located(step.node.where):
                 if has_run:
                     uses.require_harmless(step.node, old)
                 if not step.gives_rows:
-                    self._require_own_history(step, new, has_run and old in taken, saved or ())
+                    self._require_own_history(step, new, has_run and old in taken, saved or (), used)
             if has_run and step.node.tag == Export.tag:
                 self._require_no_readers(step, new)
             # Only tasks have a history, so a step that gives rows may hand its id to another.
             self.job.note_former_name(step.node, old if has_run and old not in taken else None, new)
         edited = self.job.xml.edited()
-        if saved is None or saved:
+        if saved is None or saved or used:
             self.job.require_kept_history(edited)
         return edited
 
@@ -187,8 +188,6 @@ class StepRename:
             is_query = step.node.tag == Query.tag and field.node is step.node
             with located(field.node.where):
                 for edit in rename.edits(field.value, is_query=is_query):
-                    if edit.is_table and not is_query:
-                        self._require_uncontested(edit.step)
                     self.job.xml.replace(field.node, field.attribute, edit.span, edit.text)
 
     def _require_no_mention(self, step: _WrittenStep) -> None:
@@ -198,31 +197,6 @@ class StepRename:
             if old in self.ids and re.search(rf"\b{re.escape(old)}\b", text, re.IGNORECASE):
                 cause = f"<{step.node.tag}> is no known step, and its text mentions {old}"
                 raise EltError(cause, "correct its tag first, or install the package that has it")
-
-    def _require_uncontested(self, old: str) -> None:
-        """Only a query reads an input by its id if the compiler has had to give that input's CTE another name."""
-        before, after = self._contested
-        if old in before or self.ids[old] in after:
-            name = old if old in before else self.ids[old]
-            cause = f"a subquery reads {old} as a table, and {name} may also be a table in another step's SQL"
-            raise EltError(cause, "move the subquery to a <query> first")
-
-    @cached_property
-    def _contested(self) -> tuple[set[str], set[str]]:
-        """These are the ids that could not name their CTEs, before and after the rename."""
-        steps = [step for step in self.steps if step.gives_rows]
-        before, after = [], []
-        for step in steps:
-            part = Part(step.id, step.node.where, reads=step.inputs)
-            part.fragments = [(self.job.resolved(each.value), part.where) for each in step.fields if each.is_sql]
-            if step.node.tag == Table.tag:
-                with collected([]):
-                    part.table = self.job.platform.parse_table(self.job.resolved(step.node.attributes.get("name", "")))
-            before.append(part)
-            reads = [*step.inputs, *(self.ids.get(name, name) for name in step.inputs)]
-            after.append(Part(step.id, part.where, reads=reads, fragments=part.fragments, table=part.table))
-        ids = [step.id for step in steps]
-        return contested_ids(ids, before), contested_ids([self.ids.get(name, name) for name in ids], after)
 
     def _mend_delta_column(self, target: _WrittenStep) -> None:
         """The qualifier of `deltaColumn` goes into an earlier query, where it has `$EXTRACT_CONDITION`."""
@@ -254,7 +228,9 @@ class StepRename:
 
     # These methods refuse a rename that could lose rows or load them twice.
 
-    def _require_own_history(self, step: _WrittenStep, new: str, gives_id_away: bool, saved: Collection[str]) -> None:
+    def _require_own_history(
+        self, step: _WrittenStep, new: str, gives_id_away: bool, saved: Collection[str], used: Collection[str]
+    ) -> None:
         if gives_id_away:
             cause = f"{step.id} keeps its history under that id, so no other step can take it"
             raise EltError(cause, "give the other step an id that the job has not used")
@@ -263,6 +239,9 @@ class StepRename:
             raise EltError(
                 f"another step of the saved job has run as {new}, and would share its history", "choose another"
             )
+        if new in used and new not in own:
+            cause = f"another step has run as {new}, and this one would go on from where that one ended"
+            raise EltError(cause, "choose an id that the job has not used")
 
     def _require_no_readers(self, export: _WrittenStep, new: str) -> None:
         """Other files cannot change with a draft, and would go on looking for the export under its old id."""

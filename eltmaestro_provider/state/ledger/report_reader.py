@@ -107,6 +107,21 @@ class ReportReader(LedgerReader):
         found = self.connection.execute(query.group_by(steps.c.run_id))
         return {run_id: int(total) for run_id, total in found if total is not None}
 
+    def task_ids(self, job_ids: Sequence[int]) -> set[str]:
+        """Return the id of every task that has a record. Pruning keeps the latest run of each, so none is missing.
+
+        The query steps through the index from one id to the next, and so does not read each run's record of a task.
+        """
+        found: set[str] = set()
+        for job_id in job_ids:
+            ids = sa.select(steps.c.step_id).where(steps.c.job_id == job_id, ~steps.c.step_id.contains("["))
+            first = ids.order_by(steps.c.step_id).limit(1)
+            walk = sa.select(first.scalar_subquery().label("id")).cte(recursive=True)
+            following = first.where(steps.c.step_id > walk.c.id).scalar_subquery()
+            walk = walk.union_all(sa.select(following).where(walk.c.id.is_not(None)))
+            found.update(filter(None, self.connection.scalars(sa.select(walk.c.id))))
+        return found
+
     def records_of(self, run_ids: Collection[int], step_ids: Collection[str]) -> dict[int, list[StepRecord]]:
         found: dict[int, list[StepRecord]] = defaultdict(list)
         for row in self._rows(sa.select(steps).where(steps.c.run_id.in_(run_ids), steps.c.step_id.in_(step_ids))):
