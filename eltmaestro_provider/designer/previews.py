@@ -51,6 +51,7 @@ class PreviewedRows:
     columns: list[ColumnEntry]
     rows: list[list[str | None]]
     has_more: bool
+    note: str
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def preview_rows(given: RowsWanted, folder: InFolder, cancellation: WhileAwaited
             cancellation.check()
             rows.append([text and cell(text[:_MASKED_LENGTH]) for text in row])
     columns = [ColumnEntry(cell(each.name), cell(each.type)) for each in first.columns]
-    return PreviewedRows(columns, rows, first.has_more)
+    return PreviewedRows(columns, rows, first.has_more, draft.shown(first.note))
 
 
 @router.post("/sql")

@@ -92,7 +92,7 @@ class Preview:
         return graph_as_written(self.tasks)
 
     @cached_property
-    def _has_graph(self) -> bool:
+    def has_graph(self) -> bool:
         """Steps that wait for each other's tables have none. `check` reports that, and their rows can still be seen."""
         with suppress(EltError):
             return self.graph is not None
@@ -100,7 +100,7 @@ class Preview:
 
     def find_windows(self, leaves: Iterable[StepPath]) -> None:
         """Work out the windows of these tasks in one reading of the ledger, since each reading has a cost."""
-        if (missing := [path for path in leaves if path not in self._windows]) and self._has_graph:
+        if (missing := [path for path in leaves if path not in self._windows]) and self.has_graph:
             with self._host.ledger.read() as ledger:
                 for path in missing:
                     frozen = self._levels[path[:-1]].frozen
@@ -146,13 +146,16 @@ class Preview:
         """Return the variables that steps will set before this task. The preview has only stand-ins for them."""
         return {name for depth in range(len(path)) for name in self._levels[path[:depth]].set_by_steps}
 
-    def context(self, path: StepPath) -> tuple[StepContext, TaskWindow]:
-        """The path may end in a step that belongs to no task. Such a step gets the run's window."""
+    def context(self, path: StepPath, window: TaskWindow | None = None) -> tuple[StepContext, TaskWindow]:
+        """The path may end in a step that belongs to no task. Such a step gets the run's window.
+
+        A caller that has looked at the warehouse may know the `window` better than the ledger does.
+        """
         levels = [self._levels[path[:depth]] for depth in range(len(path))]
         job = levels[-1].job
         if (task := job.plan.tasks.get(path[-1])) and task.id not in job.children:
             self.find_windows([path])
-        window = self._windows.get(path, TaskWindow())
+        window = window or self._windows.get(path, TaskWindow())
         context = StepContext(
             job=job,
             platform=job.platform,

@@ -9,13 +9,16 @@ from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.elements.kinds import COUNT
 from eltmaestro_provider.errors import EltError, suggest
 from eltmaestro_provider.job.model import Job, StepPath
+from eltmaestro_provider.load.load import with_whole_days
 from eltmaestro_provider.run.host import Host
 from eltmaestro_provider.run.mapping import JobMapper
+from eltmaestro_provider.run.next_load import NextLoad
 from eltmaestro_provider.run.preview import Preview, ReadingConnections, steps_behind
 from eltmaestro_provider.run.sessions import Sessions
 from eltmaestro_provider.sources.files import NoRows
 from eltmaestro_provider.sql.columns import Column
-from eltmaestro_provider.sql.trees import relation, verbatim
+from eltmaestro_provider.sql.trees import relation, select, star, verbatim
+from eltmaestro_provider.steps.base.extracting import Extracting
 from eltmaestro_provider.steps.base.input_rows import hiding_values, traced
 from eltmaestro_provider.steps.base.row_step import Pushdown, QueryCompiler, RowStep, push_down
 from eltmaestro_provider.steps.base.step import Step
@@ -26,6 +29,8 @@ class FirstRows:
     columns: Sequence[Column]
     rows: Sequence[tuple[str | None, ...]]
     has_more: bool
+    note: str
+    """This sentence says how the run's choice of rows will differ. It is empty if none is known to."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class _Branch:
     """This leads to a task that reads the rows, whose window they get, or else to the step itself."""
     step_id: str
     sources: Mapping[str, Step]
+    is_of_task: bool
+    """The wanted step is the task that takes the rows, and not the step that gives them."""
 
 
 def first_rows(
@@ -54,21 +61,33 @@ def first_rows(
         raise EltError(f"${name} gets its value only in a run", "give it a default in a <jobVariable>", where)
     with Sessions(host, job, cancellation or Cancellation(), only_looks=True) as sessions:
         session = sessions.session(None)
-        context = replace(context, connections=ReadingConnections(host, job, sessions))
+        coming = NextLoad(preview, branch.path, sessions)
+        context = preview.context(branch.path, coming.window)[0]
+        context = replace(context, sources=branch.sources, connections=ReadingConnections(host, job, sessions))
+        load = coming.load if branch.is_of_task else None
         # One row more than the limit shows whether there are further rows.
-        compiler = QueryCompiler(context, session, pushdowns=push_down(context, step_id, Pushdown(limit=limit + 1)))
+        wanted = Pushdown(load.ranges if load else (), limit=limit + 1)
+        compiler = QueryCompiler(context, session, pushdowns=push_down(context, step_id, wanted))
+        note = next(coming.notes(context, is_of_target=branch.is_of_task), "")
         try:
             with hiding_values(compiler), traced(compiler, session):
                 for part in (part for part in offline.parts.values() if part.is_staged):
                     compiler.built(part.step_id)
                 session.connection.forbid_writes()
                 columns = compiler.columns_of(step_id) or []
-                source = session.platform.sql(relation(verbatim(compiler.query_for(step_id)), "previewed"))
+                taken = verbatim(compiler.query_for(step_id))
+                outside = compiler.row_sources.get(step_id)
+                if load and (window := with_whole_days(load, columns).window) and not (outside and outside.is_cut):
+                    inside = window.contains(session.platform, window.time_in(session.platform, columns))
+                    taken = select([star("arriving")], taken, "arriving", where=inside)
+                    if outside and isinstance(branch.sources[step_id], Extracting):
+                        note = note or f"The run looks for its window in all rows of {step_id}, and not just the first."
+                source = session.platform.sql(relation(taken, "previewed"))
                 query = context.setting("QUERY_PREVIEW_CACHE", SOURCE=source, LIMIT=str(limit + 1))
                 rows = session.texts(query, limit + 1)
         except NoRows as reason:
             raise EltError(str(reason)) from None
-    return FirstRows(columns, rows[:limit], len(rows) > limit)
+    return FirstRows(columns, rows[:limit], len(rows) > limit, note)
 
 
 def step_query(host: Host, preview: Preview, step_name: str, cancellation: Cancellation) -> str:
@@ -104,4 +123,4 @@ def _find_branch(top: Job, step_name: str) -> _Branch:
     readers = (task.id for task in job.plan.tasks.values() if step.id == task.id or step.id in task.sources)
     giver = step.id if isinstance(step, RowStep) else step.inputs[0]
     sources = steps_behind({each.id: each for each in job.steps}, giver)
-    return _Branch(job, (*job_path, next(readers, step.id)), giver, sources)
+    return _Branch(job, (*job_path, next(readers, step.id)), giver, sources, giver != step.id)
