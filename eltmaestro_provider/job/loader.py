@@ -18,7 +18,7 @@ from eltmaestro_provider.job.head import Head
 from eltmaestro_provider.job.model import Caller, Job, Setup
 from eltmaestro_provider.job.plan import MAX_STEPS, arrow_faults, make_plan
 from eltmaestro_provider.job.scheduling import require_usable_schedule
-from eltmaestro_provider.job.secrets import mask_faults
+from eltmaestro_provider.job.secrets import mask_faults, secrets_of
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.job.variable_scopes import resolve_attribute, stand_in_resolver
 from eltmaestro_provider.platforms.base.platform import Platform
@@ -173,9 +173,7 @@ class JobLoader:
 
 
 def _refuse_cycle(job: Setup) -> None:
-    chain = [job]
-    while caller := chain[0].caller:
-        chain.insert(0, caller.job)
+    chain = job.chain
     if any(earlier.name == job.name for earlier in chain[:-1]):
         cause = f"the jobs call each other in a cycle: {' -> '.join(link.name for link in chain)}"
         raise EltError(cause, "remove one of the calls")
@@ -211,6 +209,7 @@ def _read_steps(job: Setup, nodes: Sequence[Node], errors: list[EltError], used:
     resolver.used = used
     known = all_steps()
     steps = []
+    secrets = cache(lambda: secrets_of(job.chain))
     for node in nodes:
         if are_enough(errors):
             break
@@ -222,7 +221,11 @@ def _read_steps(job: Setup, nodes: Sequence[Node], errors: list[EltError], used:
                 raise EltError(f"unknown step <{node.tag}>", suggest(node.tag, listed, "<{}>"))
             step_resolver = resolver.under({"STEPID": Value(node.attributes.get("id", ""))})
             binder = Binder(partial(resolve_attribute, step_resolver), job.head.jinja, parents_of=_parents_of)
-            steps.append(binder.bind(known[node.tag], node))
+            step = binder.bind(known[node.tag], node)
+            # Airflow and the page show a label to people who may not see the secrets in its variables.
+            if step.label and "$" in node.attributes.get("label", ""):
+                step = replace(step, label=secrets().mask(step.label))
+            steps.append(step)
     return steps
 
 

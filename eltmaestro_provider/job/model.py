@@ -85,6 +85,11 @@ class Setup(JobSettings):
         }
 
     @property
+    def chain(self) -> tuple[Setup, ...]:
+        """Return the jobs from the top job down to this one."""
+        return (*self.caller.job.chain, self) if self.caller else (self,)
+
+    @property
     def calling_steps(self) -> tuple[JobStep, ...]:
         """Return the steps that lead down to this job, from the top job's on."""
         return (*self.caller.job.calling_steps, self.caller.step) if self.caller else ()

@@ -154,6 +154,9 @@ def test_no_answer_or_log_has_a_secret_that_the_file_does_not_show(duck, designe
             f"""<query id="q">select '{secret}'::int</query><shell id="s">echo {secret}</shell>""",
             f'<sql id="q" file="{secret}.sql" timeout="{secret}"/><jobStep id="c" job="{secret}.xml"/>',
             f'<file id="q" path="{secret}.csv" connection="{secret}"/>',
+            f'<sql id="q" label="as {secret}">select 1</sql>',
+            f'<query id="e">select 1 as n</query><target id="q" from="e" table="{secret}" mode="merge" keys="n" '
+            'deltaColumn="n" label="$DB_PASSWORD" enabled="no"/>',
         ):
             text = duck.job(steps).read_text()
             for route in routes_of(client, "runs/", "jobs/", "catalog/", "/schema"):
