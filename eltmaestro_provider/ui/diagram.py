@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from eltmaestro_provider.elements.kinds import BOOLEAN
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import collected
 from eltmaestro_provider.files.decoding import decode_leniently
@@ -131,8 +132,14 @@ def _as_written(key: str, node: Node, kind: type[Step]) -> GraphStep:
         icon=kind.icon,
         group=kind.palette_group,
         gives_rows=issubclass(kind, RowStep),
-        state=StepState.DISABLED if attributes.get("enabled", "").strip().lower() == "false" else StepState.IDLE,
+        state=StepState.DISABLED if _is_written_disabled(node) else StepState.IDLE,
     )
+
+
+def _is_written_disabled(node: Node) -> bool:
+    with collected([]):  # The value may be a variable, which is not resolved here.
+        return not BOOLEAN.parse(node.attributes.get("enabled", "true"))
+    return False
 
 
 def diagram_of_changes(old: Snapshot, new: Snapshot) -> Diagram:

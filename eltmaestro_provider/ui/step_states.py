@@ -113,7 +113,7 @@ class StepStates:
 
     def of_step(self, step: Step) -> Standing:
         tasks = self.tasks_by_step[step.id]
-        if step.is_switched_off:
+        if self._is_disabled(step):
             return Standing(StepState.DISABLED, "disabled")
         if step.id not in self.job.plan.tasks:
             states = (self.state_in(task_id, step) for task_id in tasks)
@@ -123,6 +123,15 @@ class StepStates:
         if (blamed := self._blamed.get(step.id, step.id)) != step.id:
             return Standing(StepState.IDLE, f"failed in {blamed}")
         return self.of_task(step.id, self.items_of(step))
+
+    def _is_disabled(self, step: Step) -> bool:
+        """A variable may have had another value in the run than the files give it now, and then the records tell."""
+        if step.enabled or "enabled" in step.deferred:
+            return False
+        if self.run is None or "$" not in step.node.attributes.get("enabled", ""):
+            return True
+        records = [self.records[task_id] for task_id in self.tasks_by_step[step.id] if task_id in self.records]
+        return all(record.disabled for record in records) if records else not self.run.frozen.variables
 
     def state_in(self, task_id: str, step: Step) -> StepState:
         """Return the state that one task gives a step which is compiled into it. The task's tests are not its own."""

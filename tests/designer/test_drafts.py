@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import duckdb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -71,6 +72,27 @@ def test_check_gives_the_graph_the_variables_and_the_overrides_without_a_warehou
     values = {variable["name"]: variable["value"] for variable in answer["variables"]}
     assert (values["$DB_PASSWORD"], values["$VAR_A"], values["$MAX_CACHE_SIZE"]) == ("***", "a-$JOB_NAME", "1000")
     assert (values[START], values["$STEPID"]) == ("1970-01-01 00:00:00", "")
+
+
+def test_a_label_has_its_variables_resolved_and_its_secrets_masked(page):
+    page.world.write(".env_integrator", "export DB_PASSWORD=Tr0ub4dor_and_3\nexport REGION=west")
+    page.world.job('<sql id="s" label="as $VAR_WHO">select 1</sql>', name="CHILD")
+    call = '<jobStep id="c" job="CHILD.xml"><variable name="VAR_WHO">$DB_PASSWORD</variable></jobStep>'
+    text = page.text('<sql id="s" label="$REGION: $DB_PASSWORD">select 1</sql>', call)
+    own, child = page.post("check", text)["graph"]["steps"]
+    assert (own["name"], child["inner"]["steps"][0]["name"]) == ("west: ***", "as ***")
+
+
+def test_a_step_is_disabled_however_the_files_say_so_unless_a_run_has_enabled_it(page):
+    values = ("no", "0", "OFF", "$VAR_ON", "yes", "$var.flag")
+    steps = [f'<sql id="s{n}" enabled="{value}">select 1</sql>' for n, value in enumerate(values)]
+    head = '<jobVariable name="VAR_ON">false</jobVariable>'
+    graph = page.post("check", page.text(*steps, head=head))["graph"]
+    assert [step["state"] for step in graph["steps"]] == ["disabled"] * 4 + ["idle"] * 2
+    page.world.write("MAIN.xml", page.text(*steps[2:4], head=head))
+    page.world.run(VAR_ON="true")
+    graph = page.client.post("runs/latest", json={"path": "MAIN.xml", "log_id": "", "next_line": 0}).json()["graph"]
+    assert [step["state"] for step in graph["steps"]] == ["disabled", "complete"]
 
 
 def test_each_fault_has_its_line_and_step_even_in_another_file(page):
@@ -216,7 +238,7 @@ def test_a_file_that_a_run_holds_is_named_plainly_and_none_is_held_between_reque
 
 def test_rows_are_limited_cut_and_masked(page):
     answer = page.rows(page.text(ORDERS, LOAD), "load", limit=2)
-    assert answer == {"columns": TYPED, "rows": [["1", "a"], ["2", None]], "has_more": True}
+    assert answer == {"columns": TYPED, "rows": [["1", "a"], ["2", None]], "has_more": True, "note": ""}
     assert not page.rows(page.text(ORDERS), "orders", limit=3)["has_more"]
     many = page.rows(page.text('<query id="q">select * from range(1001)</query>'), "q", limit=1000)
     assert (len(many["rows"]), many["has_more"]) == (1000, True)
@@ -244,6 +266,57 @@ def test_rows_follow_the_clock_and_conf_and_a_refusal_names_the_faulty_step(page
     assert page.rows(text, "last", 409)["message"].startswith("step wrong: Binder Error")
     assert page.rows(text, "qq", 409)["message"] == "the job has no step qq; did you mean q?"
     assert "cannot set NOPE" in page.rows(text, "q", 409, conf={"NOPE": "1"})["message"]
+
+
+def test_a_targets_rows_are_those_that_the_run_loads_or_a_note_says_how_they_differ(page):
+    world = page.world
+    world.sql("create table e as select n as id, make_timestamp(2026, 6, n, 12, 0, 0) as ts from range(1, 9) r(n)")
+    world.write("in/1.csv", "id,x\n1,a\n")
+    appends = ("kept", "dropped", "moved", "emptied")
+    text = page.text(
+        '<table id="e" name="e"/>',
+        f"<filter id='w' from='e'>ts >= '{START}' and ts &lt; '{END}'</filter>",
+        '<query id="days">select id, ts::date as day from e</query>',
+        '<target id="win" from="e" table="win" mode="window" windowColumn="ts"/>',
+        '<target id="by_day" from="days" table="by_day" mode="window" windowColumn="day"/>',
+        '<target id="delta" from="e" table="delta" mode="merge" keys="id" deltaColumn="ts"/>',
+        '<file id="f" path="in/*.csv" newOnly="true"/><target id="new" from="f" table="new" mode="append"/>',
+        *(f'<target id="{name}" from="w" table="{name}" mode="append"/>' for name in appends),
+        head=DAILY,
+    )
+
+    def shown(step):
+        answer = page.rows(text, step, now="2026-06-07 01:00")
+        return sorted(int(row[0]) for row in answer["rows"]), answer["note"]
+
+    assert (shown("win"), shown("delta")[1]) == (([1, 2, 3, 4, 5, 6], ""), "")
+    world.write("MAIN.xml", text)
+    world.run("2026-06-05 01:00")
+    world.sql("drop table dropped; delete from emptied")
+    text = text.replace('table="moved"', 'table="moved_2"')
+    assert shown("win") == shown("by_day") == shown("kept") == ([5, 6], "")
+    assert shown("dropped") == shown("moved") == ([1, 2, 3, 4, 5, 6], "")
+    assert shown("emptied")[1] == "The run may read older rows too, since emptied is empty."
+    assert "from the highest ts that it has loaded into delta" in shown("delta")[1]
+    assert "files of f that it has not yet loaded into new" in shown("new")[1] == shown("f")[1]
+    assert shown("e") == (list(range(1, 9)), "")
+    world.sql("drop table win")
+    assert shown("win") == ([1, 2, 3, 4, 5, 6], "")
+    world.write("MAIN.xml", text)
+    world.run("2026-06-07 01:00")
+    for table in ("win", "dropped", "moved_2", "emptied"):
+        assert world.column(f"select id from {table} order by id") == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_window_of_another_connections_rows_is_cut_before_the_limit(page):
+    source = page.world.folder / "source.duckdb"
+    with duckdb.connect(source) as connection:
+        connection.sql("create table e as select n, make_date(2026, 6, 30 - n) as day from range(20) r(n)")
+    page.world.setenv("AIRFLOW_CONN_SOURCE", json.dumps({"conn_type": "duckdb", "host": str(source)}))
+    load = '<target id="win" from="e" table="win" mode="window" windowColumn="day"/>'
+    text = page.text('<table id="e" name="e" connection="source"/>', load, head=DAILY)
+    answer = page.rows(text, "win", now="2026-06-13 01:00", limit=3)
+    assert ([row[0] for row in answer["rows"]], answer["note"]) == (["18", "19"], "")
 
 
 def test_sql_has_real_columns_and_an_action_has_its_own_language(page):
