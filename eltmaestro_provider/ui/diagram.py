@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from eltmaestro_provider.elements.kinds import BOOLEAN
 from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import collected
 from eltmaestro_provider.files.decoding import decode_leniently
@@ -22,7 +21,7 @@ from eltmaestro_provider.state.ledger.records import Run
 from eltmaestro_provider.state.ledger.report_reader import ReportReader
 from eltmaestro_provider.steps.base.registry import all_steps
 from eltmaestro_provider.steps.base.row_step import RowStep
-from eltmaestro_provider.steps.base.step import Step, StepGroup
+from eltmaestro_provider.steps.base.step import Step, StepGroup, is_switched_off
 from eltmaestro_provider.steps.job_step import JobStep
 from eltmaestro_provider.ui.step_states import MOST_LISTED, StepState, StepStates
 
@@ -132,14 +131,8 @@ def _as_written(key: str, node: Node, kind: type[Step]) -> GraphStep:
         icon=kind.icon,
         group=kind.palette_group,
         gives_rows=issubclass(kind, RowStep),
-        state=StepState.DISABLED if _is_written_disabled(node) else StepState.IDLE,
+        state=StepState.DISABLED if is_switched_off(node) else StepState.IDLE,
     )
-
-
-def _is_written_disabled(node: Node) -> bool:
-    with collected([]):  # The value may be a variable, which is not resolved here.
-        return not BOOLEAN.parse(node.attributes.get("enabled", "true"))
-    return False
 
 
 def diagram_of_changes(old: Snapshot, new: Snapshot) -> Diagram:

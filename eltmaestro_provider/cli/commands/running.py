@@ -124,6 +124,8 @@ def preview_command(options: Namespace) -> None:
     with hook_for(job, options.now, _trigger_conf(options)) as hook:
         first = first_rows(hook.host, hook.preview(job), options.step, options.limit)
     print_table([list(map(cell, row)) for row in ([column.name for column in first.columns], *first.rows)])
+    if first.note:
+        log.warning("%s", SECRETS.mask(first.note))
 
 
 def lineage_command(options: Namespace) -> None:

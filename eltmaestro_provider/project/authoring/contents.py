@@ -15,7 +15,8 @@ from eltmaestro_provider.job import files
 from eltmaestro_provider.job.files import SHELL_SUFFIXES, SUFFIXES, FileReference, FileRole, files_in_command
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.project.authoring.file_access import ProjectFiles, display_path, normalize
-from eltmaestro_provider.project.authoring.written_jobs import AttributeValue, JobReader, WrittenJob, is_switched_off
+from eltmaestro_provider.project.authoring.written_jobs import AttributeValue, JobReader, WrittenJob
+from eltmaestro_provider.steps.base.step import is_switched_off
 from eltmaestro_provider.steps.easy_sql import EasySql
 from eltmaestro_provider.steps.job_step import JobStep
 

@@ -15,7 +15,8 @@ from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.platforms.base.platform import Platform
 from eltmaestro_provider.platforms.registry import all_platforms
 from eltmaestro_provider.project.authoring.contents import Contents
-from eltmaestro_provider.project.authoring.written_jobs import WrittenJob, is_switched_off
+from eltmaestro_provider.project.authoring.written_jobs import WrittenJob
+from eltmaestro_provider.steps.base.step import is_switched_off
 from eltmaestro_provider.variables.in_text import display_value
 from eltmaestro_provider.variables.scope import exporter_of, is_external, parse_external
 from eltmaestro_provider.windows.cycles import WEEKDAYS, Cron

@@ -22,16 +22,13 @@ from eltmaestro_provider.job.variable_scopes import resolve_attribute, stand_in_
 from eltmaestro_provider.project.authoring import file_access
 from eltmaestro_provider.project.authoring.file_access import Disk, ProjectFiles, TrackedJobFiles, display_path
 from eltmaestro_provider.project.discovery import LOADER_FILE, job_files
+from eltmaestro_provider.steps.base.step import is_switched_off
 from eltmaestro_provider.steps.job_step import JobStep
 from eltmaestro_provider.variables.in_text import PieceOrigin, pieces, value_pieces
 from eltmaestro_provider.variables.resolver import Resolver, Text
 from eltmaestro_provider.variables.scope import Expansion, Scope, Usage, Value
 
 _JINJA_TAG = re.compile(r"\{[{%].*[%}]\}", re.DOTALL)
-
-
-def is_switched_off(step: Node) -> bool:
-    return step.attributes.get("enabled", "").strip().lower() == "false"
 
 
 @dataclass(frozen=True)

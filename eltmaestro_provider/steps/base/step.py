@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -30,6 +30,7 @@ from eltmaestro_provider.elements.kinds import (
     matching,
     one_of,
 )
+from eltmaestro_provider.elements.node import Node
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.stores.store import Store
 from eltmaestro_provider.load.services import LoadReport, LoadServices, RunWindow, TaskConnections
@@ -65,6 +66,14 @@ class StepGroup(StrEnum):
     SCRIPT = "script"
     TEST = "test"
     CONTROL = "control"
+
+
+def is_switched_off(step: Node) -> bool:
+    """Tell whether a step is written as disabled, in any spelling of false. A variable does not count."""
+    written = step.attributes.get("enabled")
+    with suppress(EltError):
+        return written is not None and not BOOLEAN.parse(written)
+    return False
 
 
 class Caution(EltError):
@@ -131,7 +140,7 @@ class Step(Element):
     @property
     def is_switched_off(self) -> bool:
         """Whether it is disabled whatever a run's variables say. Such a step may use what no longer exists."""
-        return self.node.attributes.get("enabled", "").strip().lower() == "false"
+        return is_switched_off(self.node)
 
     @property
     def inputs(self) -> tuple[str, ...]:
