@@ -20,6 +20,7 @@ from eltmaestro_provider.job.tables.table_order import with_order
 from eltmaestro_provider.job.tables.task_roles import run_graph
 from eltmaestro_provider.job.tables.task_tree import TaskTree, tasks_of
 from eltmaestro_provider.run.host import Host
+from eltmaestro_provider.run.known_names import job_records
 from eltmaestro_provider.run.step_records import Flow, record_start
 from eltmaestro_provider.state.checkpoint_writer import Superseded
 from eltmaestro_provider.state.ledger.reader import LedgerReader
@@ -138,7 +139,7 @@ class Busy(EltError):
 def lock_idle_job(host: Host, ledger: LedgerWriter, job: Job) -> JobRecord:
     """Lock the job in the ledger. Raise `Busy` if it has a live run, and close one that was abandoned."""
     record = ledger.lock_job(job.name)
-    for known in ledger.jobs_named(job.names):
+    for known in job_records(ledger, job):
         if known.live_run_id is None:
             continue
         live = ledger.run(known.live_run_id)

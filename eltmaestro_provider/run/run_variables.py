@@ -14,12 +14,14 @@ from eltmaestro_provider.job.tables.task_tree import TaskTree
 from eltmaestro_provider.job.variable_scopes import RunFacts, job_scope
 from eltmaestro_provider.run.call import Call
 from eltmaestro_provider.run.host import Host, Invocation, given_texts
+from eltmaestro_provider.run.known_names import job_ids, step_keys
 from eltmaestro_provider.run.task_window import TaskWindow
 from eltmaestro_provider.secrets.finding import is_secret_name
 from eltmaestro_provider.sources.files import EXPORTER_NAMES, FILES_LOADED, Exported, History
 from eltmaestro_provider.sql.markers import WATERMARKS
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import SEEN, FrozenInputs, HandSetMark, Status, StepRecord
+from eltmaestro_provider.state.ledger.renames import completions_by_any_name
 from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.variables.resolver import Resolver
 from eltmaestro_provider.variables.scope import Layer, Value, exporter_of
@@ -94,7 +96,8 @@ def external_values(host: Host, *, may_be_missing: bool) -> Callable[[str], Valu
         if may_be_missing:
             return Value(f"${name}")
         raise EltError(
-            f"step {exporter[1]} of {exporter[0]} has exported nothing yet", "check the names, or run it first"
+            f"step {exporter[1]} of {exporter[0]} has exported nothing yet",
+            "check the names, or run it first; after a rename, its job must run once under the new names",
         )
 
     return external
@@ -103,8 +106,7 @@ def external_values(host: Host, *, may_be_missing: bool) -> Callable[[str], Valu
 def _files_loaded(host: Host, job: Job) -> Value:
     steps = (task.step for task in job.plan.tasks.values() if task.sources)
     with host.ledger.read() as ledger:
-        ids = ledger.job_ids(job.names)
-        latest = (record for step in steps for record in ledger.completions(ids, (step.id, *step.formerly), None, 1))
+        latest = (record for step in steps for record in ledger.completions(*step_keys(ledger, job, step), None, 1))
         return Value(str(sum(record.output.get(FILES_LOADED, 0) for record in latest)))
 
 
@@ -127,7 +129,7 @@ def initial_marks(job: Job, scope: str) -> dict[str, str]:
 
 def current_marks(ledger: LedgerReader, tasks: TaskTree, path: StepPath, clock: datetime, scope: str) -> dict[str, str]:
     job = tasks.top.descendant(path)
-    ids, key = ledger.job_ids(job.names), marks_key(tasks, path)
+    ids, key = job_ids(ledger, job), marks_key(tasks, path)
     stored = {name: ledger.mark(ids, name, key, clock) for name in mark_names(scope)}
     return initial_marks(job, scope) | {name: text for name, text in stored.items() if text is not None}
 
@@ -152,7 +154,7 @@ def hand_set_marks(host: Host, call: Call, used: Collection[str]) -> dict[str, H
     for name in (name for name in WATERMARKS if name in used):
         owner = call.chain[0] if name.startswith("BATCH") else call
         with host.ledger.read() as ledger:
-            ids = ledger.job_ids(owner.job.names)
+            ids = job_ids(ledger, owner.job)
             found[name] = ledger.mark_set_by_hand(ids, name, marks_key(call.tasks, owner.path))
     return {name: mark for name, mark in found.items() if mark}
 
@@ -167,8 +169,8 @@ class LedgerHistory(History):
     def has_counted(self, run_uuid: str) -> bool:
         """A run that the ledger no longer has is long past, so it is taken to have counted."""
         with self.host.ledger.read() as ledger:
-            ids, step = ledger.job_ids(self.job.names), self.step
-            return ledger.is_step_success(ids, (step.id, *step.formerly), run_uuid) or not ledger.has_run(run_uuid)
+            keys = step_keys(ledger, self.job, self.step)
+            return ledger.is_step_success(*keys, run_uuid) or not ledger.has_run(run_uuid)
 
     def has_loaded_files(self) -> bool:
         return any(record.output.get(FILES_LOADED) for record in self._last())
@@ -181,18 +183,15 @@ class LedgerHistory(History):
 
     def _last(self) -> list[StepRecord]:
         with self.host.ledger.read() as ledger:
-            found = ledger.completions(ledger.job_ids(self.job.names), (self.step.id, *self.step.formerly), None, 1)
+            found = ledger.completions(*step_keys(ledger, self.job, self.step), None, 1)
         return [record for record in found if record.history_key == self.key]
 
 
 def _exports(host: Host, name: str, since: datetime | None, limit: int | None) -> list[Exported]:
     job_name, step_id = exporter_of(name) or ("", "")
     with host.ledger.read() as ledger:
-        job_names, step_ids = [job_name], [step_id]
         # A reader may have yet to load what was exported under a former name.
-        for latest in ledger.completions(ledger.job_ids(job_names), step_ids, None, 1):
-            job_names, step_ids = latest.output.get(EXPORTER_NAMES, (job_names, step_ids))
-        done = ledger.completions(ledger.job_ids(job_names), step_ids, since, limit)
+        done = completions_by_any_name(ledger, job_name, step_id, since, limit)
     return [
         Exported(
             **{key: value for key, value in step.output.items() if key not in (SEEN, EXPORTER_NAMES)},

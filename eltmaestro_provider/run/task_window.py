@@ -12,6 +12,7 @@ from datetime import datetime
 
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.tables.task_tree import TaskTree
+from eltmaestro_provider.run.known_names import step_keys
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import FrozenInputs, StepSuccess
 from eltmaestro_provider.state.loaded_through import copies_of
@@ -71,8 +72,8 @@ class TaskWindow:
 def last_task_success(
     ledger: LedgerReader, tasks: TaskTree, graph: RunGraph, path: StepPath, clock: datetime
 ) -> StepSuccess | None:
-    step, ids = tasks.task(path).step, ledger.job_ids(tasks.job(path).names)
-    return ledger.last_step_success(ids, (step.id, *step.formerly), graph.node(path).variant, clock)
+    keys = step_keys(ledger, tasks.job(path), tasks.task(path).step)
+    return ledger.last_step_success(*keys, graph.node(path).variant, clock)
 
 
 def position_after(success: StepSuccess | None, frozen: FrozenInputs) -> Position:

@@ -70,7 +70,7 @@ _COLUMNS = {
 # These fields of a checkpoint have no column of their own, and are kept in `entry_json`.
 _DETAILS = (
     "origin", "batch", "path", "sources", "definition", "adds_rows", "has_rows", "completes", "events", "is_rewind",
-    "is_seed", "passes_end", "holds_from", "count_before", "count_added",
+    "is_seed", "passes_end", "holds_from", "count_before", "count_added", "steps_digest", "values_digest",
 )  # fmt: skip
 # The stored format has another name for one of them.
 _JSON_KEYS, _FIELDS = {"completes": "receipt_for"}, {"receipt_for": "completes"}
@@ -471,11 +471,13 @@ class CheckpointStore:
             ) from None
 
     def discard(self, run_uuids: Sequence[str]) -> None:
-        """Remove old loads of runs that can never be resumed. Each feed keeps its current checkpoint."""
+        """Remove old loads of runs that can never be resumed. Each version of a feed keeps its last checkpoint."""
         for some in _in_pages(run_uuids) if self.exists else ():
             with self.changing():
-                kept = {each.number for each in self.current()}
                 old = self._select(in_list(bare("run_uuid"), some))
+                # A twin may have yet to learn how far the feed had got when it was edited.
+                loads = (*(each for each in old if each.kind is EntryKind.CHECKPOINT), *self.current())
+                kept = {*{(e.feed, e.item, e.steps_digest, e.values_digest): e.number for e in loads}.values()}
                 for entry in old:
                     # A reader of the table may have yet to see a reload, or a load from the epoch.
                     went_back = entry.start.is_beginning or entry.chosen_by == PositionKind.RELOAD

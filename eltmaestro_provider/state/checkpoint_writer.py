@@ -21,6 +21,7 @@ from eltmaestro_provider.state.feed import Feed, FeedKey
 from eltmaestro_provider.state.feed_columns import FeedColumns
 from eltmaestro_provider.state.position import Highest, LoadRange, Position, PositionKind
 from eltmaestro_provider.state.run_graph import TableRole, TaskNode, TaskPath
+from eltmaestro_provider.state.twins import refuse_concurrent_twin
 
 
 class Superseded(EltError):
@@ -200,6 +201,8 @@ class CheckpointWriter:
             raise EltError("another try of this step has committed meanwhile", "this one wrote nothing")
         if any(feed.state.own and feed.state.own.token > self.task_try.token for feed in self.feeds):
             raise Superseded
+        for feed in self.feeds:
+            refuse_concurrent_twin(feed)
 
     def _require_new_files(self, summary: CommitSummary) -> None:
         """The files were chosen before the table was locked, while an earlier try may have been committing."""

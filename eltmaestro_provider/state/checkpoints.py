@@ -59,6 +59,8 @@ class Checkpoint:
     path: Sequence[str] = ()
     sources: Sequence[str] = ()
     definition: str = ""
+    steps_digest: str = ""
+    values_digest: str = ""
     adds_rows: bool = False
     has_rows: bool = False
     """Whether the table had any row after the commit."""

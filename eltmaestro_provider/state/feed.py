@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from itertools import product
 from typing import Protocol
 
@@ -89,6 +90,8 @@ class Feed:
     was_voided: bool = False
     former_origins: Sequence[str] = ()
     """If the step is new or its path has changed, its files may have been loaded before under these origins."""
+    opened_at: int = 0
+    """This numbers the table's last entry at the time when the feed's checkpoint was found."""
     written: Checkpoint | None = None
     """This is the last checkpoint that this try wrote. It may be rolled back unless the task succeeds."""
 
@@ -137,6 +140,8 @@ class Feed:
             path=key.path,
             sources=self.node.sources,
             definition=self.node.definition,
+            steps_digest=self.node.steps_digest,
+            values_digest=self.node.values_digest,
             adds_rows=self.role.adds_rows,
             passes_end=bool(self.checkpoint and self.checkpoint.passes_end),
             holds_from=self.checkpoint.holds_from if self.checkpoint else "",
@@ -153,6 +158,7 @@ class Feed:
         """Find the feed's checkpoint. Call this outside any transaction, since it may commit entries."""
         self.store.recover()
         self.refresh()
+        self.opened_at = self.state.last_number
         try:
             has_rows = self.table_has_rows()
         except DatabaseError as error:
@@ -163,9 +169,8 @@ class Feed:
         if self.can_see_table and not has_rows:
             self._void_if_lost()
         if not self.checkpoint:
-            if self.state.newest and (earlier := self._predecessor(batch, is_seeding)):
-                self._take_over(earlier)
-            elif not (self.state.own or self.state.void_number) and (adoption := from_0_3()):
+            self.take_over(partial(self._predecessor, batch, is_seeding))
+            if not (self.state.own or self.state.void_number) and (adoption := from_0_3()):
                 self.adopt(adoption, has_rows)
         is_changed = not self.checkpoint or set(self.checkpoint.sources) != set(self.node.sources)
         if self.role.doubles_rows and has_rows and is_changed and not is_seeding:
@@ -187,7 +192,7 @@ class Feed:
         elif self.role.has_disjoint_ranges and not (self.checkpoint or self.role.has_keys):
             for each in firsts:
                 shares_source = not set(each.sources).isdisjoint(self.node.sources)
-                if shares_source and each.feed in present and not _is_twin(each, present[each.feed]):
+                if shares_source and each.feed in present and not _has_same_constants(each, present[each.feed]):
                     raise EltError(
                         f"{each.step} has loaded {self.store.table} from the same source with another filter, so the "
                         f"rows of {self.key.steps[0]} could load twice",
@@ -213,7 +218,9 @@ class Feed:
 
     def _predecessor(self, batch: BatchTasks, is_seeding: bool) -> Checkpoint | None:
         """Return the checkpoint that this feed had under another name, if exactly one can be told to be its own."""
-        key, node = self.key, self.node
+        key, node, own = self.key, self.node, self.state.own
+        if self.checkpoint or not self.state.newest:
+            return None
         current = self.store.current(item=key.item)
         if named := [each for each in current if each.feed in key.digests]:
             return max(named, key=lambda each: each.number)
@@ -224,7 +231,12 @@ class Feed:
         orphans = [each for each in others if each.batch in key.batches and batch.is_orphan(each)]
         # Nothing shows whether another job still runs, so only its exact twin is taken for this one renamed.
         strangers = [each for each in others if each.batch not in key.batches]
-        found = [each for each in (*orphans, *strangers) if _is_twin(each, node)]
+        found = [each for each in orphans if _has_same_constants(each, node)]
+        found += (each for each in strangers if is_twin(each, node))
+        if not (found or self.role.has_keys) and own and own.kind is EntryKind.MOVED and is_twin(own, node):
+            # A rename has been reverted, with whatever was edited since.
+            heirs = (each for each in (*orphans, *strangers) if each.origin == own.origin and each.number >= own.number)
+            found = [each for each in heirs if set(each.sources) == set(node.sources)]
         rivals: list[TaskNode] = []
         is_unsure = False
         if not found and (self.role.doubles_rows or not self.role.has_keys):
@@ -232,8 +244,8 @@ class Feed:
             # Its rivals are the other steps without a checkpoint, which could claim the same one.
             taken = {each.feed for each in current}
             rivals = [other for digests, other in batch.other_feeds(self.role) if taken.isdisjoint(digests)]
-            free = [each for each in orphans if not any(_is_twin(each, other) for other in rivals)]
-            rivals = [other for other in rivals if not any(_is_twin(each, other) for each in orphans)]
+            free = [each for each in orphans if not any(_has_same_constants(each, other) for other in rivals)]
+            rivals = [other for other in rivals if not any(_has_same_constants(each, other) for each in orphans)]
             # Files are known by their own names, so any earlier feed of files can say which of them are in the table.
             of_files = [each for each in free if each.chosen_by == self.kind == PositionKind.FILES]
             related = [each for each in (*free, *strangers) if not set(each.sources).isdisjoint(node.sources)]
@@ -242,7 +254,7 @@ class Feed:
             is_unsure = not found and self.role.has_disjoint_ranges
             found = related if is_unsure else found
             rivals = [other for other in rivals if any(set(each.sources) == set(other.sources) for each in found)]
-        by_origin = {each.origin: each for each in found}
+        by_origin = {each.origin: each for each in sorted(found, key=lambda each: each.number)}
         if len(by_origin) == 1 and not (rivals or is_unsure):
             return next(iter(by_origin.values()))
         if by_origin and self.role.doubles_rows and self.kind is not PositionKind.ALL and not is_seeding:
@@ -255,9 +267,13 @@ class Feed:
             )
         return None
 
-    def _take_over(self, earlier: Checkpoint) -> None:
+    def take_over(self, find: Callable[[], Checkpoint | None]) -> None:
+        """Go on from another feed's checkpoint. It is looked for again under the lock, as that feed may be loading."""
+        if find() is None:
+            return
         with self.changing():
-            if self.checkpoint is None:
+            self.opened_at = self.state.last_number
+            if earlier := find():
                 own = replace(self.new_checkpoint(earlier.end), origin=earlier.origin, sources=earlier.sources)
                 entries = [replace(own, passes_end=earlier.passes_end, holds_from=earlier.holds_from)]
                 # A job that was not named as a former one keeps its checkpoint, as it may still be running.
@@ -288,6 +304,12 @@ class Feed:
                 self.store.add([self.new_checkpoint(replace(last.end, marks={**last.end.marks, **marks}))])
 
 
-def _is_twin(checkpoint: Checkpoint, node: TaskNode) -> bool:
-    """Tell whether a step that read the same sources in the same way wrote the checkpoint."""
+def _has_same_constants(checkpoint: Checkpoint, node: TaskNode | Checkpoint) -> bool:
+    """Tell whether a step that read the same sources, most likely with the same filters, wrote the checkpoint."""
     return set(checkpoint.sources) == set(node.sources) and checkpoint.definition == node.definition
+
+
+def is_twin(checkpoint: Checkpoint, node: TaskNode | Checkpoint) -> bool:
+    """Tell whether a copy of the step wrote the checkpoint. An old one has no fingerprint, so its constants decide."""
+    is_copy = (checkpoint.steps_digest, checkpoint.values_digest) == (node.steps_digest, node.values_digest)
+    return _has_same_constants(checkpoint, node) and (is_copy or not checkpoint.steps_digest)

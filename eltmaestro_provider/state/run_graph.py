@@ -174,6 +174,9 @@ class TaskNode:
     """This has a digest for each table or path that the rows first come from."""
     definition: str = ""
     """This digest of the constants in the SQL tells a renamed step from another step on the same sources."""
+    steps_digest: str = ""
+    values_digest: str = ""
+    """These two are the task's fingerprint, which tells a copy of it from a task that only has the same constants."""
     inputs: Sequence[TableKey] = ()
     """The task reads these tables, and other feeds may load them."""
     reads: Sequence[TableKey] = ()

@@ -5,16 +5,18 @@ Window arithmetic depends on the clock, so bounds are compared on the windows of
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.job.model import Job, StepPath
 from eltmaestro_provider.job.tables.table_graph import Edge, TableGraph
-from eltmaestro_provider.sql.markers import NEW_FILES, WATERMARKS, with_variable_names
+from eltmaestro_provider.sql.markers import MARKERS, NEW_FILES, WATERMARKS, with_variable_names
 from eltmaestro_provider.sql.writes import Effect
+from eltmaestro_provider.state.run_graph import TableKey
 from eltmaestro_provider.steps.base.step import Caution
 from eltmaestro_provider.windows.compute import (
     Times,
@@ -36,6 +38,7 @@ def graph_faults(graph: TableGraph) -> Iterator[EltError]:
 
 def _faults(graph: TableGraph) -> Iterator[EltError]:
     samples = cache(partial(_sample_windows, graph.tasks.top))
+    yield from _duplicated_appends(graph)
     for edge in graph.all_edges(enabled=True):
         write, chosen_by = edge.write, edge.rows.chosen_by
         yield from _removes_other_feeds(graph, edge)
@@ -103,6 +106,55 @@ def _keyless_append(graph: TableGraph, edge: Edge, samples: Samples) -> Iterator
             'add keys, use mode="window" or delete the window first; or say duplicates="allow"',
             write.where,
         )
+
+
+def _duplicated_appends(graph: TableGraph) -> Iterator[EltError]:
+    """Each feed has a checkpoint of its own, so a copy of a keyless append would add every row again."""
+    tasks, prints = graph.tasks, graph.fingerprints
+    by_table: dict[TableKey, dict[StepPath, Edge]] = defaultdict(dict)
+    for edge in graph.all_edges(enabled=True):
+        if _copies_rows(graph, edge):
+            by_table[edge.key].setdefault(edge.leaf, edge)
+    for appends in (appends for appends in by_table.values() if len(appends) > 1):
+        alike: dict[Hashable, dict[Hashable, Edge]] = defaultdict(dict)
+        for leaf, edge in appends.items():
+            # Two calls of a child job with the same variables are one feed.
+            feed = (tasks.job(leaf).name, leaf[-1], tasks.history_key(leaf))
+            alike[prints.of_steps(leaf), prints.of_values(leaf), frozenset(edge.rows.sources)].setdefault(feed, edge)
+        for copies in (copies.values() for copies in alike.values() if len(copies) > 1):
+            firsts: dict[Hashable, Edge] = {}
+            leaves = {edge.leaf for edge in copies}
+            for edge in copies:
+                first = firsts.setdefault(_what_precedes(graph, edge, leaves), edge)
+                if first is not edge and not edge.write.allows_duplicates and not first.write.allows_duplicates:
+                    yield EltError(
+                        f"{'.'.join(edge.leaf)} appends the same rows to {edge.write.table} as "
+                        f"{'.'.join(first.leaf)}, without keys, so they would load twice",
+                        'remove one, or change its input or its table; or say duplicates="allow"',
+                        edge.write.where,
+                    )
+
+
+def _copies_rows(graph: TableGraph, edge: Edge) -> bool:
+    """Tell whether it is a keyless append of other tables' rows, and not a note in a log."""
+    reading = edge.reading
+    if edge.write.effect is not Effect.APPEND or not reading.tables or reading.is_summary or reading.is_opaque:
+        return False
+    if edge.key in edge.rows.sources or not graph.usually_runs(edge.leaf, edge.write):
+        return False
+    # An incremental load catches up on the runs that it was left out of.
+    return edge.is_incremental or _surely_runs(graph, edge)
+
+
+def _what_precedes(graph: TableGraph, edge: Edge, copies: set[StepPath]) -> Hashable:
+    """Return what happens before an append that could give it other rows than its copies, or remove theirs."""
+    leaf, read = edge.leaf, graph.names.read_by(graph.tasks.job(edge.leaf), edge.reading)
+    changes = {other for key in read for other in graph.by_table.get(key, ()) if graph.precedes(other, edge)}
+    earlier = {other.leaf for other in (*changes, *graph.deletes_before(edge))}
+    # Any command may replace a source that is read whole, and one setter may give another value each time.
+    if not edge.is_incremental or edge.reading.mentions - MARKERS.keys():
+        earlier |= {other for other in graph.leaves if graph.in_order.is_before(other, leaf)} - copies
+    return frozenset(earlier)
 
 
 def _staged_files(graph: TableGraph, edge: Edge) -> Iterator[EltError]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.job.model import StepPath
+from eltmaestro_provider.job.tables.fingerprints import Fingerprints
 from eltmaestro_provider.job.tables.table_order import infer_order, with_order, with_table_order
 from eltmaestro_provider.job.tables.task_tree import TableNames, TaskTree, View, matches_pattern, shared_depth
 from eltmaestro_provider.sources.files import FILES
@@ -119,6 +120,7 @@ class TableGraph:
     def __init__(self, tasks: TaskTree, names: TableNames | None = None) -> None:
         """`names` has what the database's catalog says, if it has been asked. Raise if the tasks form a circle."""
         self.tasks, self.names = tasks, names or TableNames()
+        self.fingerprints = Fingerprints(tasks)
         self._note_created_views()
         top = with_table_order(tasks.top)
         self.order = infer_order(tasks, top, self.names) if self.names.views or self.names.resolved else None

@@ -146,6 +146,8 @@ class _Roles:
             variables=sorted(rows.variables),
             sources=sorted(sources) if edges else (),
             definition=digest_of(*sorted(constants), length=8) if edges else "",
+            steps_digest=graph.fingerprints.of_steps(leaf) if edges and is_incremental else "",
+            values_digest=graph.fingerprints.of_values(leaf) if edges and is_incremental else "",
             inputs=inputs,
             reads=sorted(filter(self._may_be_loaded, named - by_table.keys())),
             upstream=sorted({edge.leaf for key in inputs for edge in graph.writers_before(leaf, key)}),

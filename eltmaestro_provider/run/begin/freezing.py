@@ -12,6 +12,7 @@ from eltmaestro_provider.job.scheduling import awaited_assets
 from eltmaestro_provider.job.secrets import WrittenSecrets
 from eltmaestro_provider.job.tables.task_tree import TaskTree
 from eltmaestro_provider.run.begin.trigger import Trigger, file_overrides
+from eltmaestro_provider.run.known_names import job_records
 from eltmaestro_provider.run.run_variables import current_marks
 from eltmaestro_provider.state.ledger.reader import LedgerReader, in_utc, refuse_before_seed, refuse_pruned
 from eltmaestro_provider.state.ledger.records import FrozenInputs
@@ -34,7 +35,7 @@ def freeze(
     """Work out a new run's values. Only a forecast, which is shown and never run, may have a future clock."""
     job = tasks.top
     _refuse_clock(job, clock, "the clock", may_be_future=is_forecast)
-    records = ledger.jobs_named(job.names)
+    records = job_records(ledger, job)
     refuse_pruned(ledger.jobs_named(list({name for _, member in job.tree() for name in member.names})), clock)
     refuse_before_seed(ledger, records, clock)
     ids = [record.id for record in records]
@@ -52,7 +53,7 @@ def freeze(
 
 def freeze_child(ledger: LedgerReader, tasks: TaskTree, path: StepPath, parent: FrozenInputs) -> FrozenInputs:
     """A child shares its batch's clock, ENDs, `$BATCH_*` values and overrides. Its `$JOB_*` history is its own."""
-    records = ledger.jobs_named(tasks.top.descendant(path).names)
+    records = job_records(ledger, tasks.top.descendant(path))
     refuse_pruned(records, parent.clock)
     last = ledger.last_success([record.id for record in records], parent.clock)
     own = compute_windows(parent.loaded_through, None, last.frozen.loaded_through if last else None)

@@ -10,6 +10,7 @@ from datetime import datetime
 from eltmaestro_provider.errors import EltError, Faults, collected
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.tables.task_tree import TaskTree, name_of
+from eltmaestro_provider.run.known_names import job_ids, step_keys
 from eltmaestro_provider.sql.markers import NEW_FILES
 from eltmaestro_provider.sql.writes import Effect, Reading, Write, may_be_same
 from eltmaestro_provider.state.ledger.reader import LedgerReader
@@ -43,7 +44,7 @@ def find_harms(
     ledger: LedgerReader, tasks: TaskTree, graph: RunGraph, frozen: FrozenInputs, only: StepPath | None = None
 ) -> Iterator[Harm]:
     """Yield the first harm for each table of each task. A replay is a run whose clock is before the last success."""
-    latest = {path: ledger.last_success(ledger.job_ids(job.names), before=None) for path, job in tasks.top.tree()}
+    latest = {path: ledger.last_success(job_ids(ledger, job), before=None) for path, job in tasks.top.tree()}
     replayed = {path for path, run in latest.items() if run and run.frozen.clock > frozen.clock}
     if not (replayed or frozen.windows.overrides or frozen.variables):
         return
@@ -169,8 +170,8 @@ class _TableCheck:
     def _types_seen(self, step: Target, column: str) -> list[str]:
         """The types come from the ledger, so that the web page, which reaches no warehouse, gives the same answer."""
         ledger, tasks, path = self.ledger, self.tasks, self.path
-        ids, key = ledger.job_ids(tasks.job(path).names), tasks.history_key(path) if path[1:] else ""
-        last = ledger.last_step_success(ids, (step.id, *step.formerly), key, END_OF_TIME)
+        key = tasks.history_key(path) if path[1:] else ""
+        last = ledger.last_step_success(*step_keys(ledger, tasks.job(path), step), key, END_OF_TIME)
         seen = ledger.step_columns(ledger.run(last.run_id).version or "", last.step_id) if last else None
         if last is None or seen is None:
             return []

@@ -22,10 +22,12 @@ from eltmaestro_provider.run.begin.trigger import parse_trigger
 from eltmaestro_provider.run.call import Call, call_of, ensure_live, find_call, find_child, lock_idle_job, reopen
 from eltmaestro_provider.run.feed_copies import assets_at_start, expected_feeds
 from eltmaestro_provider.run.host import Checkout, Host, Invocation
+from eltmaestro_provider.run.known_names import job_ids, store_renames
 from eltmaestro_provider.run.run_variables import JobLevel, run_resolver
 from eltmaestro_provider.run.task_window import TaskWindow
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import FrozenInputs, GitCommit, Owner
+from eltmaestro_provider.state.ledger.renames import all_job_names
 from eltmaestro_provider.state.ledger.writer import LedgerWriter, version_digest
 from eltmaestro_provider.state.loaded_through import expect_feeds
 from eltmaestro_provider.state.run_graph import RunGraph
@@ -72,14 +74,15 @@ def _open(host: Host, invocation: Invocation, job: Job, clock: datetime) -> Call
     graph = graph_for_run(host, tasks, provenance.snapshot)
     with host.ledger.write() as ledger:
         record = lock_idle_job(host, ledger, job)
+        store_renames(ledger, job)
         frozen = replace(freeze(ledger, tasks, clock, trigger), graph=graph.as_json())
         refuse_harm(ledger, tasks, graph, frozen)
         frozen = _with_safe_overrides(ledger, tasks, graph, frozen)
-        expect_feeds(ledger, job.names, expected_feeds(ledger, tasks, graph, frozen))
+        expect_feeds(ledger, all_job_names(ledger, job.names), expected_feeds(ledger, tasks, graph, frozen))
         if job.cycle:
             ledger.store_cycle(record.id, job.cycle)
-        ledger.store_assets(record.id, ledger.job_ids(job.names), assets_at_start(ledger, job))
-        ledger.store_range_columns(record.id, ledger.job_ids(job.names), graph.range_columns)
+        ledger.store_assets(record.id, job_ids(ledger, job), assets_at_start(ledger, job))
+        ledger.store_range_columns(record.id, job_ids(ledger, job), graph.range_columns)
         version = provenance.store(ledger, record.id)
         return call_of(job, ledger.open_run(record.id, invocation.owner, frozen, version), tasks)
 

@@ -16,6 +16,7 @@ from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.job.tables.task_tree import TableNames
 from eltmaestro_provider.platforms.base.refusals import DatabaseError
 from eltmaestro_provider.run.feed_copies import blank_copy, feed_key
+from eltmaestro_provider.run.known_names import step_keys
 from eltmaestro_provider.run.run_variables import hand_set_marks, initial_marks, marks_set_so_far
 from eltmaestro_provider.run.task_window import TaskWindow
 from eltmaestro_provider.run.tasks.feed_starts import EarlierRelease, FeedStarts, refuse_lost_run
@@ -32,6 +33,7 @@ from eltmaestro_provider.state.ledger.records import HELD, HandSetMark
 from eltmaestro_provider.state.loaded_through import FeedCopy, copies_of, move_copies_back
 from eltmaestro_provider.state.position import LoadRange, Position, PositionKind
 from eltmaestro_provider.state.run_graph import StartFrom, TableRole, TaskNode
+from eltmaestro_provider.state.twins import follow_twins
 from eltmaestro_provider.steps.base.action import Loop
 from eltmaestro_provider.steps.base.step import RunContext
 from eltmaestro_provider.windows import names
@@ -104,6 +106,7 @@ class Feeds(TaskFeeds):
             role = self.role_of(place) if place else TableRole(is_feed=False, adds_rows=False, sets_start=False)
             feed = Feed(store, self.key, self._node_with_items, role, self._kind, self.call.run.uuid)
             feed.open(self, partial(self._earlier_release.adoption, feed), is_seeding=self.is_seeding)
+            follow_twins(feed, self)
             if feed.was_voided:
                 self._move_copies_back(connection, feed, [Checkpoint(kind=EntryKind.VOID)])
             if not self.is_seeding:
@@ -358,7 +361,7 @@ class Feeds(TaskFeeds):
             if (items := loop.resolved(context).peek_items(context)) is not None:
                 return items
         with self.host.ledger.read() as ledger:
-            last = ledger.completions(ledger.job_ids(self.call.job.names), (loop.id, *loop.formerly), None, 1)
+            last = ledger.completions(*step_keys(ledger, self.call.job, loop), None, 1)
         return [item for record in last for item in record.output.get("items", ())]
 
     def starting_feeds_of(self, path: StepPath, *, must_open: bool) -> Iterator[Feed]:

@@ -16,6 +16,7 @@ from eltmaestro_provider.files.stores.store import Store
 from eltmaestro_provider.job.model import StepPath
 from eltmaestro_provider.load.services import RunWindow
 from eltmaestro_provider.platforms.base.statement_log import Recorder
+from eltmaestro_provider.run.known_names import step_names
 from eltmaestro_provider.run.run_variables import JobLevel, LedgerHistory, run_resolver
 from eltmaestro_provider.run.sessions import Sessions, try_name
 from eltmaestro_provider.run.step_records import Flow
@@ -146,10 +147,10 @@ class _TryServices(CurrentTry):
         if not task.node.depends_on or _is_read_by_later_step(task, location):
             return write()
         call, load_range = task.call, self.feeds.load_range
-        spellings = product(self.feeds.key.jobs, self.feeds.key.steps)
-        key, *former_keys = (digest_of(job, task.record.history_key, step) for job, step in spellings)
-        own = unread_exports.c.step_key.in_([key, *former_keys])
         with task.host.ledger.read() as ledger:
+            spellings = product(*step_names(ledger, call.job, task.task.step))
+            key, *former_keys = (digest_of(job, task.record.history_key, step) for job, step in spellings)
+            own = unread_exports.c.step_key.in_([key, *former_keys])
             query = sa.select(unread_exports.c.start).where(own, unread_exports.c.location == location)
             stored = ledger.connection.scalar(query)
         if stored is not None and store.stat(location):

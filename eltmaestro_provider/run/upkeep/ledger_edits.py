@@ -21,6 +21,7 @@ from eltmaestro_provider.job.snapshot import Snapshot
 from eltmaestro_provider.job.tables.task_tree import TaskTree, tasks_of
 from eltmaestro_provider.run.call import driver_of, is_alive, lock_idle_job
 from eltmaestro_provider.run.host import Host
+from eltmaestro_provider.run.known_names import job_ids
 from eltmaestro_provider.run.run_variables import current_marks, initial_marks, mark_names
 from eltmaestro_provider.run.sessions import Sessions
 from eltmaestro_provider.sql.markers import watermark_name
@@ -205,7 +206,7 @@ def change_marks(host: Host, job: Job, changes: Mapping[str, str | None], *, is_
         with host.ledger.write() as writer:
             lock_idle_job(host, writer, job)  # A live run would set its own marks over these.
             for name, value in changes.items():
-                writer.set_mark(writer.job_ids(job.names), name, value)
+                writer.set_mark(job_ids(writer, job), name, value)
     marks: dict[str, str] = {}
     with host.ledger.read() as ledger:
         for scope in SCOPES:

@@ -182,7 +182,12 @@ class LedgerReader:
         return bool(self._rows(query.where(*of_step).limit(1)))
 
     def completions(
-        self, job_ids: Sequence[int], step_ids: Sequence[str], since: datetime | None, limit: int | None
+        self,
+        job_ids: Sequence[int],
+        step_ids: Sequence[str],
+        since: datetime | None,
+        limit: int | None,
+        until: datetime | None = None,
     ) -> list[StepRecord]:
         """Return the step's latest completions in any run, oldest first. Of pruned runs, only exports are left."""
         sources = (
@@ -192,6 +197,8 @@ class LedgerReader:
         found: list[tuple[datetime, StepRecord]] = []
         for table, query, decode in sources:
             query = query.where(table.c.ended_at >= (since or EARLIEST)).order_by(table.c.ended_at.desc()).limit(limit)
+            if until:
+                query = query.where(table.c.ended_at <= until)
             for job_id, step_id in product(job_ids, step_ids):
                 rows = self._rows(query.where(table.c.job_id == job_id, table.c.step_id == step_id))
                 found += ((row["ended_at"], decode(row)) for row in rows)

@@ -238,6 +238,16 @@ range_columns = sa.Table(
     sa.Column("column_name", sa.Text, nullable=False),
 )
 
+# Each row says that two ids were one step of the job. Where `job` is empty, it says that two names were one job.
+renames = sa.Table(
+    "eltmaestro_renames",
+    metadata,
+    sa.Column("job", sa.String(250), primary_key=True),
+    sa.Column("former", sa.String(250), primary_key=True),
+    sa.Column("present", sa.String(250), primary_key=True),
+    sa.Column("parted_at", _Instant),
+)
+
 
 # Two columns keep older names: `reach` holds a `LoadedThrough`, and `fused` holds `StepRecord.compiled_steps`.
 _LOADED_THROUGH_TIMES = ("clock", "last_success", "horizon", "validity_end")

@@ -1,0 +1,109 @@
+"""Two tasks with one fingerprint take the same rows, whatever they and their steps are called.
+
+A match is trusted to mean that one task has loaded the other's rows, so any doubt gives different fingerprints.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+
+from eltmaestro_provider.elements.node import Node, descendants
+from eltmaestro_provider.errors import collected
+from eltmaestro_provider.job.model import StepPath
+from eltmaestro_provider.job.plan import Task
+from eltmaestro_provider.job.secrets import secrets_of
+from eltmaestro_provider.job.tables.task_tree import TaskTree
+from eltmaestro_provider.secrets.masking import Secrets
+from eltmaestro_provider.state.checkpoints import digest_of
+from eltmaestro_provider.steps.base.step import Step
+from eltmaestro_provider.steps.set_variable import SetVariable
+from eltmaestro_provider.variables.in_text import display_value
+
+# These attributes name a step, or say when it runs.
+_OF_ANY_STEP = frozenset((
+    "id", "label", "formerly", "from", "enabled", "after", "onFailure", "continueOnFailure", "retries", "retryDelay",
+    "timeout", "pool", "queue",
+))  # fmt: skip
+# These say how rows are stored once they have been chosen.
+_OF_A_LOAD = _OF_ANY_STEP | {"table", "keys", "duplicates", "widen", "vacuum", "backfill", "quarantine"}
+# Elsewhere, a word that is spelt like an input's id may be a column.
+_INPUT_NAME = re.compile(r"""(?<![\w.$'])(\w+)(?="?\.)|(?:(?<=from )|(?<=join ))(\w+)\b(?!\.)""", re.IGNORECASE)
+
+
+class Fingerprints:
+    def __init__(self, tasks: TaskTree) -> None:
+        self._tasks = tasks
+        self.of_steps = cache(self._of_steps)
+        """This digests the XML of the steps that make up a task."""
+        self.of_values = cache(self._of_values)
+        """This digests the values of the variables that a task uses, however it came by them."""
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return secrets_of(job for _, job in self._tasks.top.tree())
+
+    def _of_steps(self, leaf: StepPath) -> str:
+        task = self._tasks.task(leaf)
+        steps = _in_order_of_use(task)
+        numbers = {step.id: number for number, step in enumerate(steps)}
+        texts: list[str] = []
+        for step in steps:
+            inputs = {name: numbers[name] for name in step.inputs if name in numbers}
+            ignored = _OF_A_LOAD if step is task.step else _OF_ANY_STEP
+            texts += (str(list(inputs.values())), *_texts_of(step.node, ignored, inputs))
+        if any("file" in node.attributes for node in descendants(task.step.node)):
+            texts.append(self._tasks.text(leaf))
+        return self._digest(leaf, texts)
+
+    def _of_values(self, leaf: StepPath) -> str:
+        tasks = self._tasks
+        names = tasks.access(leaf).variables if tasks.access(leaf).writes else tasks.uses(leaf).names
+        scope = tasks.context(leaf, marks_variables=True).resolver.scope
+        texts: list[str] = []
+        for name in sorted(name for name in names if name in scope):
+            with collected([]):  # The step's own check reports a fault.
+                texts += (name, display_value(scope, name))
+        # Only a run knows the value that a step sets, so that step stands for it.
+        for depth, task_id in enumerate(leaf):
+            job = tasks.top.descendant(leaf[:depth])
+            for earlier in () if names.isdisjoint(job.step_variables) else job.plan.before(task_id):
+                if isinstance(earlier.step, SetVariable) and earlier.step.name in names:
+                    texts += (self.of_steps((*leaf[:depth], earlier.id)), self._of_setter((*leaf[:depth], earlier.id)))
+        return self._digest(leaf, texts)
+
+    def _of_setter(self, setter: StepPath) -> str:
+        """A setter that builds on another is told by its name, since such a chain may be as long as the job."""
+        chain = (self._tasks.top.descendant(setter[:depth]) for depth in range(len(setter)))
+        if any(self._tasks.uses(setter).names.intersection(job.step_variables) for job in chain):
+            return digest_of(self._tasks.top.names[-1], setter)
+        return self.of_values(setter)
+
+    def _digest(self, leaf: StepPath, texts: list[str]) -> str:
+        """The digest must confirm no guess at a secret. Two calls may differ only in one, so the call is added."""
+        masked = list(map(self._secrets.mask, texts))
+        call = () if masked == texts else (self._tasks.top.names[-1], *leaf[:-1])
+        return digest_of(*(" ".join(text.split()) for text in masked), call, length=12)
+
+
+def _in_order_of_use(task: Task) -> list[Step]:
+    """This order depends neither on the steps' ids nor on their places in the file."""
+    steps: list[Step] = [task.step]
+    waiting = dict(task.sources)
+    for step in steps:
+        steps += (waiting.pop(name) for name in step.inputs if name in waiting)
+    return [*steps, *waiting.values()]
+
+
+def _texts_of(node: Node, ignored: frozenset[str], inputs: Mapping[str, int]) -> Iterator[str]:
+    def numbered(text: str) -> str:
+        if not inputs:
+            return text
+        return _INPUT_NAME.sub(lambda word: f"#{inputs[word[0]]}" if word[0] in inputs else word[0], text)
+
+    for inner in descendants(node):
+        yield from (inner.tag, numbered(inner.text))
+        for name, value in sorted(inner.attributes.items()):
+            if inner is not node or name not in ignored:
+                yield from (name, numbered(value))
