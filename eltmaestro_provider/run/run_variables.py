@@ -17,7 +17,7 @@ from eltmaestro_provider.run.host import Host, Invocation, given_texts
 from eltmaestro_provider.run.known_names import job_ids, step_keys
 from eltmaestro_provider.run.task_window import TaskWindow
 from eltmaestro_provider.secrets.finding import is_secret_name
-from eltmaestro_provider.sources.files import EXPORTER_NAMES, FILES_LOADED, Exported, History
+from eltmaestro_provider.sources.files import FILES_LOADED, Exported, History
 from eltmaestro_provider.sql.markers import WATERMARKS
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import SEEN, FrozenInputs, HandSetMark, Status, StepRecord
@@ -194,7 +194,7 @@ def _exports(host: Host, name: str, since: datetime | None, limit: int | None) -
         done = completions_by_any_name(ledger, job_name, step_id, since, limit)
     return [
         Exported(
-            **{key: value for key, value in step.output.items() if key not in (SEEN, EXPORTER_NAMES)},
+            **{key: value for key, value in step.output.items() if key != SEEN},
             rows=step.row_count,
             written_at=step.ended_at,
         )

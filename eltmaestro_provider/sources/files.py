@@ -26,10 +26,6 @@ class NoRows(Exception):
     """A source raises this if it has nothing to give, and the load should be skipped."""
 
 
-EXPORTER_NAMES = "names"
-"""If an export or its job has been renamed, this key of its output holds the job's names and the step's ids."""
-
-
 def file_as_table(connection: str | None, pattern: str) -> str:
     return digest_of(connection, pattern, length=16)
 

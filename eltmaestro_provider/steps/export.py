@@ -9,7 +9,7 @@ from eltmaestro_provider.elements.kinds import CONNECTION_ID, EXACT_TEXT, TEXT, 
 from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.files.formats.interface import FileFormat, format_named_by
 from eltmaestro_provider.files.stores.patterns import require_known_scheme
-from eltmaestro_provider.sources.files import EXPORTER_NAMES, NoRows, file_as_table
+from eltmaestro_provider.sources.files import NoRows, file_as_table
 from eltmaestro_provider.sql.writes import Reading
 from eltmaestro_provider.steps.base.action import Action
 from eltmaestro_provider.steps.base.catalog import CatalogOf, Dataset, Unmapped
@@ -102,7 +102,7 @@ class Export(TakesRows, Action):
         except NoRows as reason:
             return Outcome(note=str(reason), skipped=True)
         output = {"location": location, "file": file, "connection": self.connection, "run": context.task_try.run_uuid}
-        return Outcome(count, f"wrote {store.name_of(file)}", output=output | _names_of(context) | _window_of(context))
+        return Outcome(count, f"wrote {store.name_of(file)}", output=output | _window_of(context))
 
     def table_name(self, context: StepContext) -> str:
         """Return the name under which the table graph knows the file, if a later step reads it by its path."""
@@ -127,13 +127,6 @@ class Export(TakesRows, Action):
         context.report.lineage(None, partial(input_rows.compiler.trace, step=self, output=Dataset(file, is_file=True)))
         context.report.columns(input_rows.compiler.all_columns)
         return count
-
-
-def _names_of(context: RunContext) -> dict[str, object]:
-    """A reader knows only the present names of the job and the step, and must find the files of the former ones too."""
-    key = context.feeds.key
-    is_renamed = len(key.jobs) > 1 or len(key.steps) > 1
-    return {EXPORTER_NAMES: [list(key.jobs), list(key.steps)]} if is_renamed else {}
 
 
 def _window_of(context: RunContext) -> dict[str, object]:
