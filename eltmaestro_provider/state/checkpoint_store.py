@@ -71,6 +71,7 @@ _COLUMNS = {
 _DETAILS = (
     "origin", "batch", "path", "sources", "definition", "adds_rows", "has_rows", "completes", "events", "is_rewind",
     "is_seed", "passes_end", "holds_from", "count_before", "count_added", "steps_digest", "values_digest",
+    "folder_digest",
 )  # fmt: skip
 # The stored format has another name for one of them.
 _JSON_KEYS, _FIELDS = {"completes": "receipt_for"}, {"receipt_for": "completes"}
@@ -174,6 +175,10 @@ class CheckpointStore:
 
     def current(self, *, item: str | None = None, feeds: Collection[str] = ()) -> list[Checkpoint]:
         """Return the valid checkpoint of each feed of the table. `item` and `feeds` narrow the choice."""
+        return [each for each in self.last_entries(item=item, feeds=feeds) if each.kind is EntryKind.CHECKPOINT]
+
+    def last_entries(self, *, item: str | None = None, feeds: Collection[str] = ()) -> list[Checkpoint]:
+        """This is like `current`, but includes the checkpoints that another feed has taken over."""
         if not self.exists:
             return []
         of_feeds = in_list(bare("feed_key"), feeds) if feeds else None
@@ -183,7 +188,7 @@ class CheckpointStore:
         entries = self._select(any_of(all_of(chosen, in_query(_number(), latest)), _is(EntryKind.VOID)))
         void = max((each.number for each in entries if each.kind is EntryKind.VOID), default=0)
         by_feed = {(each.feed, each.item): each for each in entries if each.number > void}
-        return [each for each in by_feed.values() if each.kind is EntryKind.CHECKPOINT]
+        return list(by_feed.values())
 
     def loads_since(self, number: int) -> tuple[int, list[tuple[str, Position]]]:
         """Return the latest checkpoint's number, and the kind and start of each later load that changed rows."""

@@ -61,6 +61,7 @@ class Checkpoint:
     definition: str = ""
     steps_digest: str = ""
     values_digest: str = ""
+    folder_digest: str = ""
     adds_rows: bool = False
     has_rows: bool = False
     """Whether the table had any row after the commit."""

@@ -142,6 +142,7 @@ class Feed:
             definition=self.node.definition,
             steps_digest=self.node.steps_digest,
             values_digest=self.node.values_digest,
+            folder_digest=self.node.folder_digest,
             adds_rows=self.role.adds_rows,
             passes_end=bool(self.checkpoint and self.checkpoint.passes_end),
             holds_from=self.checkpoint.holds_from if self.checkpoint else "",
@@ -192,7 +193,7 @@ class Feed:
         elif self.role.has_disjoint_ranges and not (self.checkpoint or self.role.has_keys):
             for each in firsts:
                 shares_source = not set(each.sources).isdisjoint(self.node.sources)
-                if shares_source and each.feed in present and not _has_same_constants(each, present[each.feed]):
+                if shares_source and each.feed in present and not has_same_constants(each, present[each.feed]):
                     raise EltError(
                         f"{each.step} has loaded {self.store.table} from the same source with another filter, so the "
                         f"rows of {self.key.steps[0]} could load twice",
@@ -231,7 +232,7 @@ class Feed:
         orphans = [each for each in others if each.batch in key.batches and batch.is_orphan(each)]
         # Nothing shows whether another job still runs, so only its exact twin is taken for this one renamed.
         strangers = [each for each in others if each.batch not in key.batches]
-        found = [each for each in orphans if _has_same_constants(each, node)]
+        found = [each for each in orphans if has_same_constants(each, node)]
         found += (each for each in strangers if is_twin(each, node))
         if not (found or self.role.has_keys) and own and own.kind is EntryKind.MOVED and is_twin(own, node):
             # A rename has been reverted, with whatever was edited since.
@@ -244,14 +245,18 @@ class Feed:
             # Its rivals are the other steps without a checkpoint, which could claim the same one.
             taken = {each.feed for each in current}
             rivals = [other for digests, other in batch.other_feeds(self.role) if taken.isdisjoint(digests)]
-            free = [each for each in orphans if not any(_has_same_constants(each, other) for other in rivals)]
-            rivals = [other for other in rivals if not any(_has_same_constants(each, other) for each in orphans)]
+            free = [each for each in orphans if not any(has_same_constants(each, other) for other in rivals)]
+            rivals = [other for other in rivals if not any(has_same_constants(each, other) for each in orphans)]
             # Files are known by their own names, so any earlier feed of files can say which of them are in the table.
             of_files = [each for each in free if each.chosen_by == self.kind == PositionKind.FILES]
             related = [each for each in (*free, *strangers) if not set(each.sources).isdisjoint(node.sources)]
             found = [each for each in free if set(each.sources) == set(node.sources)] or of_files
             # An append that would start from the epoch beside rows of the same source needs a person to decide.
-            is_unsure = not found and self.role.has_disjoint_ranges
+            if self.kind is PositionKind.FILES and self.role.doubles_rows and not self.role.allows_duplicates:
+                related = [each for each in strangers if has_same_constants(each, node)]
+                is_unsure = not found
+            else:
+                is_unsure = not found and self.role.has_disjoint_ranges
             found = related if is_unsure else found
             rivals = [other for other in rivals if any(set(each.sources) == set(other.sources) for each in found)]
         by_origin = {each.origin: each for each in sorted(found, key=lambda each: each.number)}
@@ -304,7 +309,7 @@ class Feed:
                 self.store.add([self.new_checkpoint(replace(last.end, marks={**last.end.marks, **marks}))])
 
 
-def _has_same_constants(checkpoint: Checkpoint, node: TaskNode | Checkpoint) -> bool:
+def has_same_constants(checkpoint: Checkpoint, node: TaskNode | Checkpoint) -> bool:
     """Tell whether a step that read the same sources, most likely with the same filters, wrote the checkpoint."""
     return set(checkpoint.sources) == set(node.sources) and checkpoint.definition == node.definition
 
@@ -312,4 +317,5 @@ def _has_same_constants(checkpoint: Checkpoint, node: TaskNode | Checkpoint) -> 
 def is_twin(checkpoint: Checkpoint, node: TaskNode | Checkpoint) -> bool:
     """Tell whether a copy of the step wrote the checkpoint. An old one has no fingerprint, so its constants decide."""
     is_copy = (checkpoint.steps_digest, checkpoint.values_digest) == (node.steps_digest, node.values_digest)
-    return _has_same_constants(checkpoint, node) and (is_copy or not checkpoint.steps_digest)
+    is_copy = is_copy and checkpoint.folder_digest == node.folder_digest
+    return has_same_constants(checkpoint, node) and (is_copy or not checkpoint.steps_digest)

@@ -65,6 +65,8 @@ class TableRole:
     """Whether a cleared task may run again. A keyless append may not, unless the task itself deletes first."""
     doubles_rows: bool = False
     """Whether such rows are doubled, because the load has no keys and no step deletes them first."""
+    allows_duplicates: bool = False
+    """Whether the step says that it may double rows."""
     is_log: bool = False
     """Whether the task appends only a note of the run, such as a count, which every run may add."""
     has_disjoint_ranges: bool = False
@@ -177,6 +179,8 @@ class TaskNode:
     steps_digest: str = ""
     values_digest: str = ""
     """These two are the task's fingerprint, which tells a copy of it from a task that only has the same constants."""
+    folder_digest: str = ""
+    """If new files come by a relative path, this tells the folder in which that path starts."""
     inputs: Sequence[TableKey] = ()
     """The task reads these tables, and other feeds may load them."""
     reads: Sequence[TableKey] = ()

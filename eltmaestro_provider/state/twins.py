@@ -7,11 +7,14 @@ keyless append starts wherever either has got to. A load with keys needs none of
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from eltmaestro_provider.errors import EltError
-from eltmaestro_provider.state.checkpoints import NOTHING, Checkpoint
-from eltmaestro_provider.state.feed import BatchTasks, Feed, is_twin
+from eltmaestro_provider.state.checkpoints import NOTHING, Checkpoint, EntryKind
+from eltmaestro_provider.state.feed import BatchTasks, Feed, has_same_constants, is_twin
 from eltmaestro_provider.state.position import PositionKind
+from eltmaestro_provider.windows.names import VALIDITY
 
 
 def follow_twins(feed: Feed, batch: BatchTasks) -> None:
@@ -26,7 +29,7 @@ def follow_twins(feed: Feed, batch: BatchTasks) -> None:
 def refuse_concurrent_twin(feed: Feed) -> None:
     """Call this with the table locked. No lock of the ledger keeps two jobs from reading one window at once."""
     newest = feed.state.newest
-    if not (_must_load_once(feed) and newest and newest.number > feed.opened_at):
+    if feed.role.allows_duplicates or not (_must_load_once(feed) and newest and newest.number > feed.opened_at):
         return
     for other in feed.store.current(item=feed.key.item):
         is_new = other.number > feed.opened_at and other.batch not in feed.key.batches
@@ -60,31 +63,52 @@ def _latest_of_twins(feed: Feed, present: set[str]) -> Checkpoint | None:
     own, found = feed.checkpoint, []
     if own is None or (feed.state.last_number == own.number and not feed.role.has_disjoint_ranges):
         return None
-    for other in feed.store.current(item=own.item):
+    for other in feed.store.last_entries(item=own.item):
         if other.feed == own.feed or other.feed in present or not other.adds_rows:
             continue
+        is_current, is_later = other.kind is EntryKind.CHECKPOINT, other.number > own.number
         if other.origin != own.origin:
-            _refuse_other_history(feed, other)
-        elif other.number > own.number:
-            found += [other] if other.feed in feed.key.digests else _alike_checkpoints(feed, own, other)
-    if not (found and _must_load_once(feed)):
+            if is_current:
+                _refuse_other_history(feed, other)
+        elif is_later and is_current and other.feed in feed.key.digests:
+            found.append(other)
+        elif is_later and (is_current or _takes_same_rows(other, feed)):
+            found += _alike_checkpoints(feed, own, other)
+    # A twin that does not follow this feed, such as one with keys, may have committed later and still be behind.
+    latest = max((own, *found), key=lambda each: (_next_start(each, own), each.number))
+    if latest is own or not _must_load_once(feed):
         return None
-    latest = max(found, key=lambda each: each.number)
+    if feed.kind is PositionKind.WINDOW and _next_start(latest, own) == _next_start(own, own):
+        return None
     # The clock of another job must not make this run a replay, and its hand-set watermarks have other numbers.
     clock = own.end.clock if feed.kind is PositionKind.WINDOW else latest.end.clock
     return replace(latest, end=replace(latest.end, clock=clock, mark_edits=own.end.mark_edits))
 
 
+def _next_start(checkpoint: Checkpoint, own: Checkpoint) -> datetime:
+    """Return where a window would start after this checkpoint, in the zone of the feed's own. Files have no order."""
+    if own.chosen_by == PositionKind.FILES:
+        return datetime.min
+    return checkpoint.end.in_zone(ZoneInfo(own.end.zone)).times[VALIDITY.start]
+
+
 def _alike_checkpoints(feed: Feed, own: Checkpoint, other: Checkpoint) -> list[Checkpoint]:
     """Return those since the feed's own. Raise if a twin was edited meanwhile, and may still have taken its rows."""
-    if _takes_same_rows(other, feed):
-        return [other]
     entries = _entries_since(feed, other, own.number)
+    if _takes_same_rows(other, feed):
+        _refuse_gap(feed, own, entries)
+        return [other]
     alike = [each for each in entries if _takes_same_rows(each, feed)]
     was_twin = bool(alike) or any(is_twin(each, feed.node) for each in entries)
     edited = [each for each in entries if each.number > own.number and each.rows != 0 and each not in alike]
     if any(not set(each.sources).isdisjoint(feed.node.sources) for each in edited):
-        if feed.kind is PositionKind.FILES:
+        if not other.steps_digest and feed.role.has_disjoint_ranges and was_twin:
+            raise EltError(
+                f"an earlier release has run {_name_of(other)} since this step, and nothing shows whether the two take "
+                f"the same rows into {feed.store.table}, so some could load twice",
+                'run that job first; if it takes other rows, say duplicates="allow" for one run',
+            )
+        if feed.kind is PositionKind.FILES and other.steps_digest and other.folder_digest == feed.node.folder_digest:
             raise EltError(
                 f"{_name_of(other)} shares this step's record of the files in {feed.store.table}, and has been edited "
                 "to load them in another way, so only some rows of each file might arrive",
@@ -98,6 +122,18 @@ def _alike_checkpoints(feed: Feed, own: Checkpoint, other: Checkpoint) -> list[C
                 'if it takes other rows now, say duplicates="allow" for one run',
             )
     return [each for each in alike if each.number > own.number]
+
+
+def _refuse_gap(feed: Feed, own: Checkpoint, entries: list[Checkpoint]) -> None:
+    """A twin's checkpoint also moved while it read another source, over rows that nobody has loaded."""
+    sources = {*feed.node.sources, *own.sources}
+    for each in entries if feed.role.has_disjoint_ranges else ():
+        if each.sources and sources.isdisjoint(each.sources) and _next_start(each, own) > _next_start(own, own):
+            raise EltError(
+                f"{_name_of(each)} takes the same rows as this step, but has read another source for a while, so "
+                f"{feed.store.table} lacks some of them and has later ones",
+                "add keys, or empty the table to load it anew",
+            )
 
 
 def _refuse_other_history(feed: Feed, other: Checkpoint) -> None:
@@ -114,10 +150,12 @@ def _refuse_other_history(feed: Feed, other: Checkpoint) -> None:
 
 def _takes_same_rows(other: Checkpoint, feed: Feed) -> bool:
     """An edit applies from the next window on, so the feed is compared both as it is and as it last loaded."""
-    if not other.steps_digest or other.chosen_by != feed.kind:
+    if other.chosen_by != feed.kind:
         return False
     # Two calls of one step in a child job read one file, so only their variables can tell them apart.
     is_same_step = other.job in feed.key.jobs and other.step in feed.key.steps
+    if not other.steps_digest:
+        return is_same_step and has_same_constants(other, feed.node)
     return any(
         is_twin(other, own)
         or (is_same_step and other.values_digest == own.values_digest and set(other.sources) == set(own.sources))

@@ -120,7 +120,8 @@ def _duplicated_appends(graph: TableGraph) -> Iterator[EltError]:
         for leaf, edge in appends.items():
             # Two calls of a child job with the same variables are one feed.
             feed = (tasks.job(leaf).name, leaf[-1], tasks.history_key(leaf))
-            alike[prints.of_steps(leaf), prints.of_values(leaf), frozenset(edge.rows.sources)].setdefault(feed, edge)
+            sources = (frozenset(edge.rows.sources), prints.of_folders([leaf]))
+            alike[prints.of_steps(leaf), prints.of_values(leaf), sources].setdefault(feed, edge)
         for copies in (copies.values() for copies in alike.values() if len(copies) > 1):
             firsts: dict[Hashable, Edge] = {}
             leaves = {edge.leaf for edge in copies}

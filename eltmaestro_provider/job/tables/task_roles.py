@@ -124,7 +124,10 @@ class _Roles:
         ranges = {name.casefold() for name in {*lower, *(edge.write.range_column for edge in edges)} if name}
         marks = {(bound.variable, bound.column) for bound in floors if bound.variable in WATERMARKS}
         # Secrets are left out of the definition, so that its digest can confirm no guess at one.
+        prints = graph.fingerprints
         constants = (text for text in rows.constants if not any(secret in text for secret in self._secrets))
+        constants = (text for text in constants if prints.masked(text) == text)
+        has_fingerprint = bool(edges) and is_incremental
         return TaskNode(
             tables=tables,
             variant=self._tasks.history_key(leaf) if leaf[1:] else "",
@@ -146,8 +149,9 @@ class _Roles:
             variables=sorted(rows.variables),
             sources=sorted(sources) if edges else (),
             definition=digest_of(*sorted(constants), length=8) if edges else "",
-            steps_digest=graph.fingerprints.of_steps(leaf) if edges and is_incremental else "",
-            values_digest=graph.fingerprints.of_values(leaf) if edges and is_incremental else "",
+            steps_digest=prints.of_steps_after(leaf, self._preparers(leaf, rows)) if has_fingerprint else "",
+            values_digest=prints.of_values(leaf) if has_fingerprint else "",
+            folder_digest=prints.of_folders((leaf, *rows.suppliers)) if NEW_FILES in rows.depends_on else "",
             inputs=inputs,
             reads=sorted(filter(self._may_be_loaded, named - by_table.keys())),
             upstream=sorted({edge.leaf for key in inputs for edge in graph.writers_before(leaf, key)}),
@@ -156,6 +160,13 @@ class _Roles:
             file_stages=sorted(rows.file_stages),
             loops_as_one=self._loops_as_one(leaf),
         )
+
+    def _preparers(self, leaf: StepPath, rows: RowOrigin) -> set[StepPath]:
+        """Return the earlier tasks that fill, change or define what the task reads."""
+        graph, job = self._graph, self._tasks.job(leaf)
+        read = {key for edge in graph.edges[leaf] for key in graph.names.read_by(job, edge.reading)}
+        writers = {edge.leaf for key in read for edge in graph.by_table.get(key, ())}
+        return {other for other in writers | rows.suppliers if graph.in_order.is_before(other, leaf)}
 
     def _may_be_loaded(self, key: TableKey) -> bool:
         """Tell whether to look for the table's checkpoints, which is done only on connections that the batch loads."""
@@ -205,6 +216,7 @@ class _Roles:
             is_repeatable=all(any(o.leaf == leaf for o in graph.deletes_before(edge)) for edge in appends),
             doubles_rows=bool(doubling),
             has_disjoint_ranges=any(map(graph.has_disjoint_ranges, guarded)),
+            allows_duplicates=bool(doubling) and all(edge.write.allows_duplicates for edge in doubling),
             is_log=bool(doubling) and all(edge.reading.is_summary and not edge.rows.chosen_by for edge in doubling),
             has_keys=all(edge.write.has_keys for edge in edges if edge.write.effect.adds_rows),
             backfills=any(edge.write.backfills for edge in edges),
