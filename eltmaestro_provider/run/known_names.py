@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from eltmaestro_provider.errors import EltError
 from eltmaestro_provider.job.model import Job
+from eltmaestro_provider.project.discovery import folder_of, job_files, written_name
 from eltmaestro_provider.state.ledger.reader import LedgerReader
 from eltmaestro_provider.state.ledger.records import JobRecord
 from eltmaestro_provider.state.ledger.renames import all_job_names, all_step_ids, note_renames
@@ -33,4 +37,17 @@ def step_keys(ledger: LedgerReader, job: Job, step: Step) -> tuple[list[int], li
 def store_renames(ledger: LedgerWriter, top: Job) -> None:
     """The jobs go in the order of their names, so that two batches which share some cannot wait for each other."""
     for _, job in sorted({job.name: job for _, job in top.tree()}.items()):
+        _require_own_name(ledger, job)
         note_renames(ledger, job.names, {task.id: task.step.formerly for task in job.plan.tasks.values()})
+
+
+def _require_own_name(ledger: LedgerReader, job: Job) -> None:
+    """A job that has a former name is the renamed one again, unless that one is still in the folder."""
+    later = set(all_job_names(ledger, job.names)).difference(job.names)
+    for path in job_files(folder_of(job.folder / Path(job.file).name)) if later else ():
+        if (other := written_name(path)) in later:
+            raise EltError(
+                f"{job.name} is a former name of {other}, so each of the two would skip the windows that the other ran",
+                f"remove this file if {other} replaces it, or give it a name that no job has had",
+                job.where("jobName"),
+            )

@@ -58,7 +58,7 @@ def test_a_refused_run_is_failed_until_it_is_mended_and_cleared(airflow):
     assert (failed["status"], "added_later" in failed["error"]) == ("FAILED", True)
     assert "MENDED" in page(airflow, "jobs?status=FAILED")
     for path in ("dags/MENDED", f"dags/MENDED?dag_run={quote(run.run_id)}"):
-        assert "Last run failed" in (text := page(airflow, path))
+        assert f"Run {failed['run']} failed" in (text := page(airflow, path))
         assert "added_later" in text
     for section in ("variables", "tests", "next", "changes", "step"):
         page(airflow, f"dags/MENDED/{section}?id=s&run={failed['run']}")

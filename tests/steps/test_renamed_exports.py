@@ -102,3 +102,12 @@ def test_a_new_job_with_the_old_name_shares_no_later_history(events):
     run_export(events, 5, new)
     assert exported(events, "other") == [1, 2, 3]
     assert read(events, new) == [1, 2, 3, 4]
+
+
+def test_a_job_with_the_old_name_is_refused_while_the_renamed_one_is_there(duck):
+    duck.job('<shell id="s">touch ran</shell>', DAILY)
+    renamed = duck.job('<shell id="s">true</shell>', DAILY, "NEXT")
+    renamed.write_text(renamed.read_text().replace("<jobName>", '<jobName formerly="MAIN">'))
+    duck.run("2026-06-02 01:00", job="NEXT")
+    assert "MAIN is a former name of NEXT" in duck.run("2026-06-03 01:00", status=2)
+    assert not (duck.folder / "ran").exists()
