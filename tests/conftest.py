@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import tempfile
 
@@ -44,6 +45,13 @@ def no_earlier_secrets():
     from tests.support.masking import forget_secrets
 
     forget_secrets()
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_log_handler():
+    """A command's handler writes to its test's standard error, which is closed by the time of the next test."""
+    yield
+    logging.root.handlers[:] = [each for each in logging.root.handlers if type(each) is not logging.StreamHandler]
 
 
 @pytest.fixture(scope="session")
