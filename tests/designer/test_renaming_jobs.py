@@ -198,6 +198,13 @@ def test_a_copy_has_no_history_and_no_schedule(duck, post):
     assert (duck.folder / "a/main.xml").read_bytes() == original
 
 
+def test_a_copy_does_not_run_until_its_exports_have_a_path_of_their_own(duck, post):
+    duck.job(f'{WINDOW}<export id="out" formerly="old" path="lake/$WM{{MAIN::x}}/" from="q"/>', DAILY)
+    post("copy", "SALES")
+    assert '<export id="out" from="q"/>' in (duck.folder / "SALES.xml").read_text()
+    assert "<export> has no path=" in duck.run(job="SALES", status=2)
+
+
 def test_a_renamed_job_goes_on_and_its_reader_misses_no_export(duck, post):
     duck.sql(EVENTS)
     load = '<target id="load" from="q" table="t" mode="append"/>'

@@ -20,6 +20,7 @@ from eltmaestro_provider.project.authoring.job_text import EXPORT_REFERENCE, Job
 from eltmaestro_provider.project.authoring.name_uses import NameUses
 from eltmaestro_provider.project.discovery import LastKnownPath, original_file, written_name
 from eltmaestro_provider.project.layout_file import layout_path
+from eltmaestro_provider.steps.export import Export
 
 _OF_JOB, _OF_BATCH = {"JOB_NAME", "JOB_ID"}, {"BATCH_NAME", "BATCH_ID"}
 _RUN_TIME_PART = re.compile(r"\$\w+|\{\{.*\}\}")
@@ -42,6 +43,10 @@ def copy_job(job: JobText, name: str) -> Path:
     _set_name(job, name)
     for node in job.head(Schedule.tag):
         job.xml.remove(node)
+    # The copy has no history, so it would export every row again, into the original's folder.
+    for node in job.steps:
+        if node.tag == Export.tag:
+            job.xml.set_attribute(node, "path", None)
     writes = [FileWrite(path, job.xml.edited())]
     if files.has(layout := layout_path(job.path)):
         writes.append(FileWrite(layout_path(path), files.read(layout)))

@@ -27,7 +27,10 @@ export function CopyDialog({ name, onName, onClose }: NamingProps) {
   return (
     <Dialog title={`Copy ${name}`} action="Copy" onSubmit={(values) => onName(values.name ?? "")} onClose={onClose}>
       <NameField value={name && `${name}_COPY`} />
-      <p className="muted">The copy has no history and no schedule. It writes the same tables until you change them.</p>
+      <p className="muted">
+        The copy has no history and no schedule. It writes the same tables until you change them, and each export needs
+        a new path.
+      </p>
     </Dialog>
   );
 }
