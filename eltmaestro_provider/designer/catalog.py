@@ -28,6 +28,7 @@ from eltmaestro_provider.platforms.registry import platform_named
 from eltmaestro_provider.project.generating.markup import table_text, without_variables
 from eltmaestro_provider.sql.dialect import Dialect
 from eltmaestro_provider.sql.reserved_words import reserved_words
+from eltmaestro_provider.ui.step_report import ReportedColumn
 from eltmaestro_provider.variables.in_text import display_value
 from eltmaestro_provider.variables.resolver import Resolver, Text
 from eltmaestro_provider.variables.scope import Scope, Value
@@ -77,12 +78,6 @@ class OfPlatform(OnConnection):
 class TableEntry:
     name: str
     written: str
-
-
-@dataclass(frozen=True)
-class ColumnEntry:
-    name: str
-    type: str
 
 
 @dataclass(frozen=True)
@@ -138,15 +133,15 @@ def tables(on: InSchema) -> list[TableEntry]:
 
 
 @router.post("/columns")
-def columns(of: OfTable) -> list[ColumnEntry]:
+def columns(of: OfTable) -> list[ReportedColumn]:
     """The table is named as a job would write it."""
     site = read_site()
 
-    def ask(source: Source) -> list[ColumnEntry]:
+    def ask(source: Source) -> list[ReportedColumn]:
         name, waits_for_run = resolve_attribute(_any_job(site, source.dialect), Text(of.table))
         if waits_for_run:
             raise EltError(f"only a run can tell which table {of.table} is", "preview the step to see its columns")
-        return [ColumnEntry(column.name, column.type) for column in source.columns(source.dialect.parse_table(name))]
+        return [ReportedColumn(column.name, column.type) for column in source.columns(source.dialect.parse_table(name))]
 
     return look_into(site, of.connection, ask)
 

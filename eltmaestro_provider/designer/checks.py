@@ -14,7 +14,6 @@ from fastapi import APIRouter
 
 from eltmaestro_provider.cancellation import Cancellation
 from eltmaestro_provider.dags.builder import with_dag_faults
-from eltmaestro_provider.designer.catalog import ColumnEntry
 from eltmaestro_provider.designer.drafts import DraftJob, WhileAwaited
 from eltmaestro_provider.designer.faults import DraftFault, FaultPlacer
 from eltmaestro_provider.designer.folder import Draft, InFolder
@@ -36,6 +35,7 @@ from eltmaestro_provider.steps.base.registry import all_steps
 from eltmaestro_provider.steps.base.row_step import RowStep
 from eltmaestro_provider.steps.base.step import Caution
 from eltmaestro_provider.ui.diagram import Diagram, diagram_of
+from eltmaestro_provider.ui.step_report import ReportedColumn
 from eltmaestro_provider.variables.scope import UnknownVariable, Value
 from eltmaestro_provider.windows.names import OVERRIDABLE
 
@@ -64,7 +64,7 @@ class CheckResult:
 @dataclass(frozen=True)
 class MappingResult:
     faults: list[DraftFault]
-    columns: dict[str, list[ColumnEntry]]
+    columns: dict[str, list[ReportedColumn]]
 
 
 @router.post("/check")
@@ -80,7 +80,8 @@ def check(given: Draft, folder: InFolder, cancellation: WhileAwaited) -> CheckRe
             job = findings.job or draft.part.job
             found += _folder_faults(draft, findings, job)
             result.variables = _variables(draft, job)
-            result.overrides = [name for name in OVERRIDABLE if name in tasks_of(job).uses(()).names]
+            used = tasks_of(job).uses(()).names
+            result.overrides = [name for name in OVERRIDABLE if name in used]
         result.faults = FaultPlacer(draft, findings.job).placed((*findings.faults, *findings.cautions, *found))
     return result
 
@@ -149,7 +150,9 @@ def _mapped(draft: DraftJob) -> MappingResult:
         found += (each for each in findings if not part.path or isinstance(each, Unreachable) or placer.is_own(each))
         for path, described in mapper.mapping.columns.items():
             if path[:-1] == part.path:
-                columns[path[-1]] = [ColumnEntry(draft.shown(each.name), draft.shown(each.type)) for each in described]
+                columns[path[-1]] = [
+                    ReportedColumn(draft.shown(each.name), draft.shown(each.type)) for each in described
+                ]
     reported_by_check = {fault.cause for fault in part.top.faults}
     fresh = Findings.of(None, [each for each in found if each.cause not in reported_by_check])
     return MappingResult(placer.placed((*fresh.faults, *fresh.cautions)), columns)

@@ -11,7 +11,6 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from eltmaestro_provider.designer.catalog import ColumnEntry
 from eltmaestro_provider.designer.drafts import DraftJob, WhileAwaited
 from eltmaestro_provider.designer.faults import FaultPlacer
 from eltmaestro_provider.designer.folder import Draft, InFolder
@@ -27,6 +26,7 @@ from eltmaestro_provider.steps.base.row_step import RowStep
 from eltmaestro_provider.steps.base.step import Step
 from eltmaestro_provider.steps.for_each import ForEach
 from eltmaestro_provider.steps.set_variable import SetVariable, VariableSource
+from eltmaestro_provider.ui.step_report import ReportedColumn
 
 MAX_ROWS = 1000
 LONGEST_CELL = 500
@@ -48,7 +48,7 @@ class RowsWanted(DraftStep):
 
 @dataclass(frozen=True)
 class PreviewedRows:
-    columns: list[ColumnEntry]
+    columns: list[ReportedColumn]
     rows: list[list[str | None]]
     has_more: bool
     note: str
@@ -77,7 +77,7 @@ def preview_rows(given: RowsWanted, folder: InFolder, cancellation: WhileAwaited
         for row in first.rows:
             cancellation.check()
             rows.append([text and cell(text[:_MASKED_LENGTH]) for text in row])
-    columns = [ColumnEntry(cell(each.name), cell(each.type)) for each in first.columns]
+    columns = [ReportedColumn(cell(each.name), cell(each.type)) for each in first.columns]
     return PreviewedRows(columns, rows, first.has_more, draft.shown(first.note))
 
 

@@ -17,6 +17,7 @@ from eltmaestro_provider.hooks.airflow_internals import hook_class_of, stored_co
 from eltmaestro_provider.hooks.connections import environment_connection_ids, find_connection
 from eltmaestro_provider.hooks.platform import PLATFORM_EXTRA, PlatformHook
 from eltmaestro_provider.hooks.secrets import SECRETS
+from eltmaestro_provider.job.checks import ConnectionNeed
 from eltmaestro_provider.job.site import Site
 from eltmaestro_provider.platforms.base.database import Database
 from eltmaestro_provider.platforms.base.platform import Platform
@@ -105,7 +106,7 @@ def _opened(
     dialect: Database
     if conn_id:
         if platform:
-            hook.database_name(conn_id, platform)  # This refuses a connection of another type.
+            hook.check(ConnectionNeed(conn_id, None, platform))
         dialect = platform or hook.dialect(conn_id)
     else:
         dialect = platform = platform or embedded_platform(site)

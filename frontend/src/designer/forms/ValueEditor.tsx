@@ -9,7 +9,7 @@ import { type Editor, useEditor, useJobState } from "../context.ts";
 import { vacatedPlace } from "../model/commands.ts";
 import { elementAt, namesIn, readSlot, type Slot, withName, withoutName, writeSlot } from "../model/fields.ts";
 import { pathFrom } from "../model/paths.ts";
-import { downstreamOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
+import { connectionOf, downstreamOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
 import { attempt } from "../notices.tsx";
 import { attributeOf, type XmlDocument } from "../xml/parse.ts";
 import { CodeEditor } from "./CodeEditor.tsx";
@@ -93,7 +93,7 @@ export function ValueEditor(props: ValueProps) {
 function scopeOf({ columns }: Editor, { document, step, slot }: ValueProps): SqlScope {
   const named = attributeOf(elementAt(document, slot.path), "connection") || attributeOf(step?.element, "connection");
   return {
-    connection: named || settingOf(document, "platformID") || null,
+    connection: named || connectionOf(document),
     platform: settingOf(document, "jobType"),
     inputs: new Map((step ? inputsOf(step) : []).map((id) => [id, columns.get(id) ?? []])),
   };

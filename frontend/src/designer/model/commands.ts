@@ -96,7 +96,9 @@ export function drawArrow(job: OpenJob, source: string, target: string, onFailur
 export function vacatedPlace(job: OpenJob, key: string): number | undefined {
   const inputsIn = (steps: WrittenStep[]) => steps.filter((step) => step.key === key).flatMap(inputsOf);
   const inputs = inputsIn(job.state.steps);
-  for (const { text } of inputs.length ? job.state.history.past.slice(-RECENT_EDITS).reverse() : []) {
+  const takesSeveral = stepsWithKeys(job.state.steps, [key]).some((step) => inputField(step.schema)?.holds !== "step");
+  if (!inputs.length || !takesSeveral) return undefined;
+  for (const { text } of job.state.history.past.slice(-RECENT_EDITS).reverse()) {
     const document = parseXml(text);
     const earlier = document ? inputsIn(stepsOf(document, job.schema)) : inputs;
     if (earlier.length > inputs.length) return earlier.findIndex((id, place) => id !== inputs[place]);
@@ -136,22 +138,27 @@ export function cut(job: OpenJob): void {
   job.edit((document) => cutSteps(document, job.schema, new Set(job.present.selected)), { selected: [] });
 }
 
+/** Steps that were cut from this job come back as themselves, once. Return null for any other text. */
+function returning(job: OpenJob, document: XmlDocument, text: string): XmlDocument | null {
+  if (text.replaceAll("\r", "") !== job.lastCut) return null;
+  const own = withOnlyPasted(document, job.schema, text, true);
+  const present = new Set(job.state.steps.map(({ id }) => id.toLowerCase()));
+  return own && stepsOf(own, job.schema).every(({ id }) => !present.has(id.toLowerCase())) ? own : null;
+}
+
 export function paste(job: OpenJob, text: string): Promise<void> {
   return job.inTurn(async () => {
-    // Steps that were cut from this job come back as themselves, once. Any others must not take over a history.
-    const present = new Set(job.state.steps.map(({ id }) => id.toLowerCase()));
-    const own =
-      text.replaceAll("\r", "") === job.lastCut &&
-      job.state.document &&
-      withOnlyPasted(job.state.document, job.schema, text, true);
-    const areBack = own && stepsOf(own, job.schema).every(({ id }) => !present.has(id.toLowerCase()));
-    let alone = areBack ? own : job.state.document && withOnlyPasted(job.state.document, job.schema, text);
+    const { document } = job.state;
+    const own = document && returning(job, document, text);
+    let alone = own ?? (document && withOnlyPasted(document, job.schema, text));
     if (!alone) throw new Error("There are no steps to paste. Copy some, or their XML, first.");
     const pasted = stepsOf(alone, job.schema).map((step) => step.id);
-    const taken = new Set(areBack ? [] : takenIds(job).map((id) => id.toLowerCase()));
-    const clashing = pasted.filter((id) => id && taken.has(id.toLowerCase()));
+    // Any but the job's own steps must not take over a history.
+    const taken = own ? [] : takenIds(job);
+    const folded = new Set(taken.map((id) => id.toLowerCase()));
+    const clashing = pasted.filter((id) => id && folded.has(id.toLowerCase()));
     if (clashing.length) {
-      const freeId = freeIds([...takenIds(job), ...pasted]);
+      const freeId = freeIds([...taken, ...pasted]);
       const ids = Object.fromEntries(clashing.map((id) => [id, freeId(id)]));
       const { text } = await api.renameSteps({ path: job.path, text: alone.text, ids, keeps_history: false });
       alone = parseXml(text) ?? alone;

@@ -52,6 +52,9 @@ export function stepsWithKeys(steps: WrittenStep[], keys: string[]): WrittenStep
 export const settingOf = (document: XmlDocument, tag: string) =>
   textOf(document, elementAt(document, [{ tag, index: 0 }])).trim();
 
+/** This is null for a job on the embedded database. */
+export const connectionOf = (document: XmlDocument) => settingOf(document, "platformID") || null;
+
 export const inputsOf = (step: WrittenStep) => namesIn(attributeOf(step.element, "from"));
 export const inputField = (schema: StepSchema) => schema.fields.find((field) => field.name === "from");
 
@@ -225,15 +228,13 @@ export function withOnlyPasted(
   const steps = source ? stepsOf(source, schema).filter((step) => step.schema.fields.length) : [];
   if (!source || !steps.length) return null;
   const present = stepsOf(document, schema);
-  const emptied = changed(
-    document,
-    present.map((step) => removeElement(document, step.element)),
-  );
+  const emptied = cutSteps(document, schema, new Set(present.map((step) => step.key)));
   const alone = appendSteps(
     emptied,
     steps.map((step) => markupOf(source, step)),
   );
+  if (areOwn) return alone;
   const withoutHistory = stepsOf(alone, schema).flatMap(({ element }) => setAttribute(alone, element, "formerly", ""));
   const known = new Set([...present, ...steps].map((step) => step.id));
-  return areOwn ? alone : removeArrowsFrom(changed(alone, withoutHistory), schema, (id) => !known.has(id));
+  return removeArrowsFrom(changed(alone, withoutHistory), schema, (id) => !known.has(id));
 }

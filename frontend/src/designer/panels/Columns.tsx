@@ -11,7 +11,7 @@ import { focusNewRow } from "../focus.ts";
 import { RowButtons, slotOf } from "../forms/ElementForm.tsx";
 import { ValueEditor } from "../forms/ValueEditor.tsx";
 import { addChild, childrenTagged, elementAt, readSlot, withName, writeSlot } from "../model/fields.ts";
-import { expressionsOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
+import { connectionOf, expressionsOf, inputsOf, settingOf, type WrittenStep } from "../model/steps.ts";
 import { attempt } from "../notices.tsx";
 import { attributeOf, type XmlDocument } from "../xml/parse.ts";
 
@@ -33,7 +33,7 @@ export function Columns({ document, step }: { document: XmlDocument; step: Writt
     const isAmbiguous = inputs.some(
       (other) => other !== input && columns.get(other)?.some((each) => isSame(each.name)),
     );
-    const on = { connection: settingOf(document, "platformID") || null, platform: settingOf(document, "jobType") };
+    const on = { connection: connectionOf(document), platform: settingOf(document, "jobType") };
     const words = isTaken || isAmbiguous ? await catalog.words(on) : null;
     // A column without an expression is the input's column of that name.
     const expression = words ? `${sqlId(input, words)}.${sqlName(name, words)}` : "";

@@ -7,7 +7,7 @@ import type { TableEntry } from "../api.ts";
 import { useAnswer } from "../asking.ts";
 import { catalog } from "../catalog.ts";
 import { useEditor, useJobState } from "../context.ts";
-import { settingOf } from "../model/steps.ts";
+import { connectionOf } from "../model/steps.ts";
 import { Addable, type Adding } from "./Addable.tsx";
 
 const MOST_TABLES = 300;
@@ -18,7 +18,7 @@ interface Browsing extends Adding {
 }
 
 export function Connections(browsing: Browsing) {
-  const own = useJobState(({ document }) => (document && settingOf(document, "platformID")) || null);
+  const own = useJobState(({ document }) => document && connectionOf(document));
   // A step has no name for the embedded database, so only a job that runs on it can read its tables.
   const ask = async () =>
     (await catalog.connections()).filter(({ id, has_tables }) => has_tables && (id !== null || own === null));
